@@ -1,0 +1,1 @@
+"""From risks to alerts: the policy, the alert record and its wording."""

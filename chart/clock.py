@@ -1,0 +1,22 @@
+"""Time inside the engine: whole milliseconds since 1970, UTC."""
+
+from datetime import UTC, datetime, timedelta
+
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def to_ms(time: datetime) -> int:
+    return (time - _EPOCH) // _MILLISECOND
+
+
+def to_datetime(time_ms: int) -> datetime:
+    return _EPOCH + time_ms * _MILLISECOND
+
+
+def now_ms() -> int:
+    return to_ms(datetime.now(UTC))

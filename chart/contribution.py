@@ -1,0 +1,15 @@
+"""A reason for a risk: what the model finds, and what an alert puts into words."""
+
+from typing import Literal, NamedTuple
+
+from chart.timeline import Reading
+
+# The reading's level is the reason; or its change; or only the fact that the test was ordered.
+Basis = Literal["value", "trend", "ordered"]
+
+
+class Contribution(NamedTuple):
+    reading: Reading
+    share: float  # of all that pushes the risk up, 0 to 1
+    basis: Basis = "value"
+    earlier: Reading | None = None  # what it changed from, where the change matters

@@ -1,0 +1,57 @@
+"""Events as the engine takes them and as history stores them: checked and converted.
+
+These classes are part of the stored format, field order included. Add fields at the end.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+Status = Literal["final", "corrected", "retracted"]
+Comparator = Literal["<", "<=", ">", ">="]
+Action = Literal["admit", "update", "discharge", "reopen", "cancel", "merge"]
+Sex = Literal["female", "male", "other"]
+
+ANY_VARIABLE = 255  # in a retraction that names only a result's id
+
+
+class Detail(Struct, frozen=True, array_like=True, gc=False):
+    """What an observation says beyond its value."""
+
+    result: int = 0  # a 64-bit hash of the result's id; 0 where it has none
+    status: Status = "final"
+    comparator: Comparator | None = None
+
+
+PLAIN = Detail()
+
+
+class Measurements(Struct, tag=0, array_like=True, gc=False):
+    """Observations made at one time, as parallel columns."""
+
+    encounter_id: str
+    time_ms: int
+    variables: bytes  # indexes into VARIABLES
+    values: Sequence[float]  # NaN in a retraction that gives no value
+    details: list[Detail] | None = None  # None where all are PLAIN
+    patient_id: str | None = None
+    ward: str | None = None
+    bed: str | None = None
+
+
+class Movement(Struct, tag=1, array_like=True, gc=False):
+    """An admission, update, discharge, reopening, cancellation or merge."""
+
+    encounter_id: str
+    time_ms: int
+    action: Action
+    age: float | None = None
+    sex: Sex | None = None
+    into: str | None = None
+    patient_id: str | None = None
+    ward: str | None = None
+    bed: str | None = None
+
+
+Event = Measurements | Movement

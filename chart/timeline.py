@@ -1,0 +1,247 @@
+"""One encounter's readings in time order, and the hourly values that the model reads.
+
+What a timeline holds depends on which observations were sent, not on their order, their
+repeats or the way in which they were cut into messages.
+"""
+
+from __future__ import annotations
+
+import math
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from chart.clock import HOUR_MS, MINUTE_MS
+from chart.variables import VARIABLES
+
+if TYPE_CHECKING:
+    from chart.events import Comparator
+
+# Readings this close together come from a monitor. Their median stands for them, so that one
+# artefact does not become the hour's value.
+BURST_MS = 20 * MINUTE_MS
+BURST_READINGS = 5
+
+_BLANK_HOUR = array("f", [math.nan] * len(VARIABLES))
+
+
+class Reading(NamedTuple):
+    time_ms: int
+    variable: int
+    value: float
+    result: int = 0
+    comparator: Comparator | None = None
+
+
+class Timeline:
+    """Readings are flat columns, since a worker holds many thousands of timelines.
+
+    Whoever changes it raises `revision` first, so that `as_of` can undo later changes.
+    """
+
+    __slots__ = (
+        "_comparators",
+        "_newest_hour",
+        "_removed",
+        "_results",
+        "_revisions",
+        "_times",
+        "_values",
+        "_variables",
+        "revision",
+    )
+
+    def __init__(self) -> None:
+        self.revision = 0
+        self._times = array("q")
+        self._variables = bytearray()
+        self._values = array("f")
+        self._revisions = array("I")
+        self._results: array[int] | None = None  # made when the first id comes
+        self._comparators: dict[tuple[int, int, float], Comparator] = {}
+        self._removed: list[tuple[Reading, int, int]] = []  # with the revisions that it spanned
+        self._newest_hour: array[float] | None = None
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    @property
+    def newest_ms(self) -> int | None:
+        return self._times[-1] if self._times else None
+
+    def add(self, time_ms: int, variables: bytes, values: Sequence[float]) -> bool:
+        """Add readings that have no id or comparator. False if all were there already."""
+        times, count = self._times, len(variables)
+        previous_ms = times[-1] if times else time_ms - 2 * HOUR_MS
+        if time_ms - previous_ms <= BURST_MS or len(set(variables)) < count:
+            added = False
+            for variable, value in zip(variables, values, strict=False):
+                added |= self.insert(time_ms, variable, value)
+            return added
+        # The usual case, in bulk: the newest readings, and part of no burst.
+        times.extend([time_ms] * count)
+        self._variables.extend(variables)
+        self._values.extend(values)
+        self._revisions.extend([self.revision] * count)
+        if self._results is not None:
+            self._results.extend([0] * count)
+        if time_ms // HOUR_MS > previous_ms // HOUR_MS:
+            self._newest_hour = _BLANK_HOUR[:]
+        if (hour := self._newest_hour) is not None:
+            for variable, value in zip(variables, values, strict=False):
+                hour[variable] = value
+        return True
+
+    def insert(
+        self,
+        time_ms: int,
+        variable: int,
+        value: float,
+        result: int = 0,
+        comparator: Comparator | None = None,
+    ) -> bool:
+        """Add one reading. False if it was there already."""
+        times = self._times
+        if result and self._results is None:
+            self._results = array("Q", [0]) * len(times)
+        if comparator:
+            self._comparators[time_ms, variable, _stored(variable, value)] = comparator
+        position = end = bisect_right(times, time_ms)
+        # Values that share a time are kept sorted, so that their arrival order leaves no trace.
+        start = bisect_left(times, time_ms, 0, end)
+        while (end := self._variables.rfind(variable, start, end)) >= 0:
+            other = self._reading(end)
+            if (other.value, other.result) == (value, result):
+                return False
+            if other.value > value:
+                position = end
+
+        hours_ahead = time_ms // HOUR_MS - times[-1] // HOUR_MS if times else 1
+        times.insert(position, time_ms)
+        self._variables.insert(position, variable)
+        self._values.insert(position, value)
+        self._revisions.insert(position, self.revision)
+        if self._results is not None:
+            self._results.insert(position, result)
+
+        if hours_ahead:
+            self._newest_hour = _BLANK_HOUR[:] if hours_ahead > 0 else None
+        if self._newest_hour is not None:
+            newest = self._variables.rfind(variable)
+            self._newest_hour[variable] = self._values[self._representative(newest)]
+        return True
+
+    def remove(self, reading: Reading) -> None:
+        position = next(
+            position
+            for position in self._positions_at(reading.time_ms, reading.variable)
+            if self._reading(position) == reading
+        )
+        self._removed.append((reading, self._revisions[position], self.revision))
+        for column in (self._times, self._variables, self._values, self._revisions, self._results):
+            if column is not None:
+                del column[position]
+        self._newest_hour = None
+
+    def at(self, time_ms: int, variable: int) -> list[Reading]:
+        return [self._reading(position) for position in self._positions_at(time_ms, variable)]
+
+    def of_result(self, result: int) -> list[Reading]:
+        if self._results is None:
+            return []
+        # A byte search is far quicker than comparing the ids one by one.
+        column, wanted = self._results.tobytes(), array("Q", [result]).tobytes()
+        found, offset = [], -1
+        while (offset := column.find(wanted, offset + 1)) >= 0:
+            if offset % len(wanted) == 0:
+                found.append(self._reading(offset // len(wanted)))
+        return found
+
+    def readings(self, since_ms: int | None = None) -> Iterator[Reading]:
+        return map(self._reading, range(self._first_from(since_ms), len(self)))
+
+    def hours(self, since_hour: int | None = None) -> Iterator[tuple[int, array[float]]]:
+        """Each UTC clock hour that has readings, with a value per variable (NaN if unmeasured).
+
+        Hours count from 1970. The arrays are only valid until the next change.
+        """
+        times = self._times
+        start = self._first_from(None if since_hour is None else since_hour * HOUR_MS)
+        while start < len(times):
+            hour = times[start] // HOUR_MS
+            if hour == times[-1] // HOUR_MS:
+                yield hour, self.newest_hour()
+                return
+            end = bisect_left(times, (hour + 1) * HOUR_MS, start)
+            yield hour, self._summarise(start, end)
+            start = end
+
+    def newest_hour(self) -> array[float]:
+        if self._newest_hour is None:
+            start = self._first_from(self._times[-1] // HOUR_MS * HOUR_MS)
+            self._newest_hour = self._summarise(start, len(self))
+        return self._newest_hour
+
+    def representative(self, hour: int, variable: int) -> Reading | None:
+        """The reading whose value `hours` gives for this hour and variable."""
+        start, end = self._first_from(hour * HOUR_MS), self._first_from((hour + 1) * HOUR_MS)
+        newest = self._variables.rfind(variable, start, end)
+        return None if newest < 0 else self._reading(self._representative(newest))
+
+    def as_of(self, revision: int, since_ms: int) -> Timeline:
+        """A copy as it stood at a revision, without the readings before a time."""
+        past = Timeline()
+        past._comparators = dict(self._comparators)
+        start = self._first_from(since_ms)
+        kept = [i for i in range(start, len(self)) if self._revisions[i] <= revision]
+        past._times.extend([self._times[i] for i in kept])
+        past._variables.extend([self._variables[i] for i in kept])
+        past._values.extend([self._values[i] for i in kept])
+        past._revisions.extend([0] * len(kept))
+        for reading, added, removed in self._removed:
+            if added <= revision < removed and reading.time_ms >= since_ms:
+                past.insert(*reading)
+        return past
+
+    def _first_from(self, time_ms: int | None) -> int:
+        return 0 if time_ms is None else bisect_left(self._times, time_ms)
+
+    def _positions_at(self, time_ms: int, variable: int) -> list[int]:
+        same_time = range(self._first_from(time_ms), self._first_from(time_ms + 1))
+        return [position for position in same_time if self._variables[position] == variable]
+
+    def _reading(self, position: int) -> Reading:
+        time_ms, variable = self._times[position], self._variables[position]
+        value = _stored(variable, self._values[position])
+        result = 0 if self._results is None else self._results[position]
+        comparator = self._comparators.get((time_ms, variable, value))
+        return Reading(time_ms, variable, value, result, comparator)
+
+    def _summarise(self, start: int, end: int) -> array[float]:
+        hour = _BLANK_HOUR[:]
+        for variable in set(self._variables[start:end]):
+            newest = self._variables.rfind(variable, start, end)
+            hour[variable] = self._values[self._representative(newest)]
+        return hour
+
+    def _representative(self, newest: int) -> int:
+        """The position of the median of the burst that ends at `newest`: always a real reading."""
+        times, values, variables = self._times, self._values, self._variables
+        start = bisect_left(times, times[newest] - BURST_MS, 0, newest)
+        position = variables.rfind(variables[newest], start, newest)
+        if position < 0:
+            return newest
+        burst = [newest]
+        while position >= 0 and len(burst) < BURST_READINGS:
+            if times[position] != times[burst[-1]] or values[position] != values[burst[-1]]:
+                burst.append(position)
+            position = variables.rfind(variables[newest], start, position)
+        if len(burst) % 2 == 0:
+            burst.pop()
+        return sorted(burst, key=values.__getitem__)[len(burst) // 2]
+
+
+def _stored(variable: int, value: float) -> float:
+    """Undo the error of keeping a value in 32 bits."""
+    return round(value, VARIABLES[variable].decimals)

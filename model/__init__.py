@@ -1,0 +1,1 @@
+"""From a chart to a risk and its reasons."""

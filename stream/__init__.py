@@ -1,0 +1,1 @@
+"""The engine, and the live service around it."""
