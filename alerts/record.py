@@ -1,0 +1,53 @@
+"""An alert, as it is published."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from alerts.policy import Kind
+from chart.contribution import Basis
+from chart.events import Comparator
+
+HORIZON_HOURS = 4
+
+ClearReason = Literal["recovered", "discharged", "cancelled", "merged", "retracted", "under_18"]
+
+
+class Contributor(Struct, omit_defaults=True):
+    variable: str
+    value: float
+    unit: str
+    time: datetime
+    share: float
+    basis: Basis
+    text: str
+    comparator: Comparator | None = None
+    earlier_value: float | None = None
+    earlier_time: datetime | None = None
+
+
+class Alert(Struct, kw_only=True):
+    id: str
+    episode_id: str
+    sequence: int  # counts an encounter's alerts from 1
+    kind: Kind
+    reason: ClearReason | None = None
+    encounter_id: str
+    time: datetime
+    emitted_at: datetime | None = None  # set on the way out: the engine has no clock
+    risk: float | None
+    threshold: float
+    usual_risk: float
+    horizon_hours: int = HORIZON_HOURS
+    model: str
+    patient_id: str | None = None
+    ward: str | None = None
+    bed: str | None = None
+    contributors: list[Contributor] = []
+    summary: str = ""
+
+
+encode_alert = msgspec.json.Encoder().encode
+decode_alert = msgspec.json.Decoder(Alert).decode
