@@ -55,46 +55,54 @@ class Variable:
 # fmt: off
 VARIABLES: tuple[Variable, ...] = (
     Variable(
-        "HR", "pulse", "/min", decimals=1, possible=(10, 350), normal=(51, 90), bedside=True,
+        "HR", "pulse", "/min", decimals=1, possible=(10, 350), normal=(51, 90),
+        bedside=True,
         loinc="8867-4 69000-8 68999-2 69001-6",
         mdc="147842 149514 149530 149546 149522 149554 149562",
     ),
     Variable(
-        "O2Sat", "oxygen saturation", "%", decimals=1, possible=(20, 100), normal=(95, 100), bedside=True,
+        "O2Sat", "oxygen saturation", "%", decimals=1, possible=(20, 100), normal=(95, 100),
+        bedside=True,
         loinc="59408-5",
         mdc="150456",
     ),
     Variable(
-        "Temp", "temperature", "Cel", decimals=1, possible=(20, 46), normal=(36.1, 37.9), bedside=True,
+        "Temp", "temperature", "Cel", decimals=1, possible=(20, 46), normal=(36.1, 37.9),
+        bedside=True,
         factors={"[degF]": 1 / 1.8},
         loinc="8310-5 8329-5 8331-1 8332-9 8333-7 8328-7 8334-5 60834-9 60836-4 75539-7",
         mdc="150344 150364 150368 150392 188420 188424 188428 188452 188436",
     ),
     Variable(
-        "SBP", "systolic pressure", "mm[Hg]", decimals=1, possible=(20, 350), normal=(101, 160), bedside=True,
+        "SBP", "systolic pressure", "mm[Hg]", decimals=1, possible=(20, 350), normal=(101, 160),
+        bedside=True,
         factors={"kPa": 7.5006},
         loinc="8480-6 76534-7 76215-3 8459-0 8461-6 8460-8",
         mdc="150021 150033 150037",
     ),
     Variable(
-        "MAP", "mean pressure", "mm[Hg]", decimals=1, possible=(10, 300), normal=(70, 110), bedside=True,
+        "MAP", "mean pressure", "mm[Hg]", decimals=1, possible=(10, 300), normal=(70, 110),
+        bedside=True,
         factors={"kPa": 7.5006},
         loinc="8478-0 76536-2",
         mdc="150023 150035",
     ),
     Variable(
-        "DBP", "diastolic pressure", "mm[Hg]", decimals=1, possible=(5, 300), normal=(55, 95), bedside=True,
+        "DBP", "diastolic pressure", "mm[Hg]", decimals=1, possible=(5, 300), normal=(55, 95),
+        bedside=True,
         factors={"kPa": 7.5006},
         loinc="8462-4 76535-4 76213-8 8453-3 8455-8 8454-1",
         mdc="150022 150034",
     ),
     Variable(
-        "Resp", "breathing rate", "/min", decimals=1, possible=(1, 120), normal=(12, 20), bedside=True,
+        "Resp", "breathing rate", "/min", decimals=1, possible=(1, 120), normal=(12, 20),
+        bedside=True,
         loinc="9279-1 76174-2 19840-8",
         mdc="151562 151570 151578 151594 151650 151658 152490",
     ),
     Variable(
-        "EtCO2", "end-tidal CO2", "mm[Hg]", decimals=1, possible=(2, 150), normal=(35, 45), bedside=True,
+        "EtCO2", "end-tidal CO2", "mm[Hg]", decimals=1, possible=(2, 150), normal=(35, 45),
+        bedside=True,
         factors={"kPa": 7.5006},
         loinc="19891-1",
         mdc="151708",
@@ -110,7 +118,8 @@ VARIABLES: tuple[Variable, ...] = (
         loinc="1963-8 1959-6 1960-4 14627-4",
     ),
     Variable(
-        "FiO2", "inspired oxygen", "1", decimals=2, possible=(0.21, 1), normal=(0.21, 0.21), bedside=True,
+        "FiO2", "inspired oxygen", "1", decimals=2, possible=(0.21, 1), normal=(0.21, 0.21),
+        bedside=True,
         factors={"%": 0.01},
         loinc="3150-0 19994-3 71835-3",
         mdc="152196",
@@ -141,7 +150,8 @@ VARIABLES: tuple[Variable, ...] = (
         loinc="3094-0 6299-2 12961-9 12962-7 14937-7 59570-2",
     ),
     Variable(
-        "Alkalinephos", "alkaline phosphatase", "U/L", decimals=0, possible=(3, 10000), normal=(35, 130),
+        "Alkalinephos", "alkaline phosphatase", "U/L", decimals=0, possible=(3, 10000),
+        normal=(35, 130),
         factors={"ukat/L": 60},
         loinc="6768-6",
     ),
@@ -162,7 +172,8 @@ VARIABLES: tuple[Variable, ...] = (
         loinc="2160-0 38483-4 21232-4 14682-9 59826-8 77140-2",
     ),
     Variable(
-        "Bilirubin_direct", "direct bilirubin", "mg/dL", decimals=2, possible=(0, 60), normal=(0, 0.3),
+        "Bilirubin_direct", "direct bilirubin", "mg/dL", decimals=2, possible=(0, 60),
+        normal=(0, 0.3),
         factors={"umol/L": 1 / 17.1},
         loinc="1968-7 14629-0",
     ),
@@ -232,16 +243,19 @@ VARIABLES: tuple[Variable, ...] = (
         loinc="777-3 26515-7 778-1 49497-1 97995-5",
     ),
     Variable(
-        "GCS", "Glasgow coma score", "{score}", decimals=0, possible=(3, 15), normal=(15, 15), bedside=True,
+        "GCS", "Glasgow coma score", "{score}", decimals=0, possible=(3, 15), normal=(15, 15),
+        bedside=True,
         loinc="9269-2",
     ),
     Variable(
-        "O2Flow", "oxygen flow", "L/min", decimals=1, possible=(0, 100), normal=(0, 0), bedside=True,
+        "O2Flow", "oxygen flow", "L/min", decimals=1, possible=(0, 100), normal=(0, 0),
+        bedside=True,
         loinc="3151-8 19941-4",
     ),
     # 0 alert, 1 newly confused, 2 responds to voice, 3 to pain, 4 unresponsive.
     Variable(
-        "AVPU", "responsiveness", "{score}", decimals=0, possible=(0, 4), normal=(0, 0), bedside=True,
+        "AVPU", "responsiveness", "{score}", decimals=0, possible=(0, 4), normal=(0, 0),
+        bedside=True,
         loinc="67775-7",
     ),
 )
