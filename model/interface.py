@@ -25,5 +25,7 @@ class Scorer(Protocol):
     def forget(self, timeline: Timeline) -> None:
         """Free what is cached for a timeline."""
 
+    def cached_bytes(self) -> int: ...
+
     def reset(self) -> None:
         """Drop every request and all that is cached, as after an error."""

@@ -35,12 +35,13 @@ class _State(NamedTuple):
 
 
 class StreamingScorer:
-    def __init__(self, model: Model, device: torch.device, encounters: int = 1024) -> None:
-        """`encounters` sizes the pool of states, which grows if it has to."""
+    def __init__(self, model: Model, device: torch.device, cache_bytes: int = 0) -> None:
+        """`cache_bytes` sizes the pool of states ahead of use; it grows if it has to."""
         self._model = model
         self._network = model.network.to(device).eval()
         self._device = device
-        rows = encounters * (RECENT_STATES + _ANCHORS) + 2 * _MAX_PLANNED_STEPS
+        self._row_bytes = 4 * self._network.state_size
+        rows = cache_bytes // self._row_bytes + 2 * _MAX_PLANNED_STEPS
         self._pool = torch.empty(rows, self._network.state_size, device=device)
         self._pool[_INITIAL_ROW] = self._network.initial_state()
         self.reset()
@@ -92,6 +93,10 @@ class StreamingScorer:
 
     def forget(self, timeline: Timeline) -> None:
         self._retired_rows.extend(state.row for state in self._states.pop(timeline, ()))
+
+    def cached_bytes(self) -> int:
+        rows = self._used_rows - len(self._free_rows) - len(self._retired_rows)
+        return rows * self._row_bytes
 
     def _plan(self, states: list[_State], hour: int, values: "array[float]") -> None:
         if self._free_rows:
