@@ -1,0 +1,129 @@
+"""The streaming network: decile embeddings, attention, time encoding, an LSTM and max pooling."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from model.features import Features
+
+HORIZONS_HOURS = (4, 12, 24)  # the first is served; the others only help training
+
+_POOL_HOURS = 12.0
+_GAP_SCALES_HOURS = (1.0, 4.0, 16.0, 64.0)
+_NO_DATA_LOGIT = -7.0
+
+
+@dataclass(frozen=True)
+class Widths:
+    embedding: int = 48
+    hour: int = 128
+    memory: int = 48
+    head: int = 64
+
+
+class DecileAttention(nn.Module):
+    """Embeds each variable's value between its deciles, and pools the variables by attention."""
+
+    slopes: Tensor
+    intercepts: Tensor
+    at_median: Tensor
+
+    def __init__(self, features: Features, width: int) -> None:
+        super().__init__()
+        knots = features.standardise(features.knots.T).nan_to_num(0.0)
+        slopes = 1 / knots.diff(dim=0).clamp(min=0.05)
+        intercepts = -knots[:-1] * slopes
+        derived = {"slopes": slopes, "intercepts": intercepts, "at_median": intercepts.clamp(0, 1)}
+        for name, tensor in derived.items():
+            self.register_buffer(name, tensor, persistent=False)
+        # A row is the step from one knot's embedding to the next, so neighbours stay alike.
+        self.steps = nn.Linear(slopes.numel(), width, bias=False)
+        self.interest = nn.Parameter(torch.zeros(3, features.count))
+
+    def forward(self, level: Tensor, held: Tensor) -> Tensor:
+        passed = torch.addcmul(self.intercepts, level.unsqueeze(-2), self.slopes)
+        passed = passed.clamp_(0, 1) - self.at_median
+        base, by_level, by_distance = self.interest
+        interest = torch.addcmul(torch.addcmul(base, level, by_level), level.abs(), by_distance)
+        weight = interest.exp() * held
+        # The constant lets attention rest nowhere, so a lone reading is not given all of it.
+        attention = weight * (32 / (weight.sum(-1, keepdim=True) + 16))
+        embedded: Tensor = self.steps((passed * attention.unsqueeze(-2)).flatten(-2))
+        return embedded
+
+
+class StreamingNetwork(nn.Module):
+    gap_rates: Tensor
+
+    def __init__(self, features: Features, widths: Widths) -> None:
+        super().__init__()
+        self.features = features
+        self.widths = widths
+        self.register_buffer("gap_rates", 1 / torch.tensor(_GAP_SCALES_HOURS), persistent=False)
+        self.embed = DecileAttention(features, widths.embedding)
+        self.mix = nn.Linear(features.size + widths.embedding, widths.hour)
+        self.lstm = nn.LSTM(widths.hour + len(_GAP_SCALES_HOURS), widths.memory)
+        self.head = nn.Linear(widths.hour + widths.memory, widths.head)
+        self.out = nn.Linear(widths.head, len(HORIZONS_HOURS))
+        # After the features: h, c, the pool, hours not yet stepped over, and the last logit.
+        self._parts = [features.state_size, *[widths.memory] * 3, 1, 1]
+        self.state_size = sum(self._parts)
+
+    def initial_state(self) -> Tensor:
+        features = self.features.initial_state()
+        memory = features.new_zeros(3, self.widths.memory)
+        memory[2] = -1
+        return torch.cat([features, memory.flatten(), features.new_tensor([0, _NO_DATA_LOGIT])])
+
+    def step(self, state: Tensor, values: Tensor, gap_hours: Tensor) -> tuple[Tensor, Tensor]:
+        """Advance by one clock hour that has data. Unmeasured values are NaN."""
+        carried, hidden, cell, pool, skipped, _ = state.split_with_sizes(self._parts, 1)
+        new = self.features.standardise(values)
+        gap = gap_hours.unsqueeze(1) + skipped
+        carried, features = self.features.step(carried, new, gap[:, 0])
+        hour = self._read_hour(features)
+        lstm = self.lstm
+        inputs = torch.cat([hour, self._encode_time(gap)], 1)
+        gates = functional.linear(inputs, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0)
+        gates = gates.addmm_(hidden, lstm.weight_hh_l0.T)
+        width = self.widths.memory
+        admit, keep, _, show = gates.sigmoid().split_with_sizes([width] * 4, 1)
+        cell = torch.addcmul(
+            keep * cell, admit, gates[:, 2 * width : 3 * width].contiguous().tanh()
+        )
+        hidden = show * cell.tanh()
+        pool = torch.maximum(hidden, pool - gap * (2 / _POOL_HOURS))
+        logit = self._judge(hour, pool)[:, :1]
+        stepped = torch.cat([carried, hidden, cell, pool, torch.zeros_like(gap), logit], 1)
+        # An hour with nothing that the network knows changes nothing but the time.
+        idle = new.nan_to_num(-math.inf, neginf=-math.inf).amax(1) == -math.inf
+        if idle.any():
+            stepped[idle] = torch.cat([state[:, :-2], gap, state[:, -1:]], 1)[idle]
+        return stepped, stepped[:, -1].clone()
+
+    def forward(self, features: Tensor, gap_hours: Tensor, dropout: float = 0.0) -> Tensor:
+        """Logits at every horizon for [steps, stays, features], as `step` would give them."""
+        gap = gap_hours.unsqueeze(-1)
+        hour = self._read_hour(features)
+        if dropout:  # one mask a stay: far cheaper than one a step
+            hour = hour * functional.dropout(torch.ones_like(hour[:1]), dropout)
+        hidden, _ = self.lstm(torch.cat([hour, self._encode_time(gap).to(hour.dtype)], -1))
+        # A maximum in which older hours are marked down until they cannot win.
+        markdown = gap.clamp(max=_POOL_HOURS).cumsum(0) * (2 / _POOL_HOURS)
+        pool = (hidden + markdown).cummax(0).values - markdown
+        return self._judge(hour, pool.to(hour.dtype))
+
+    def _read_hour(self, features: Tensor) -> Tensor:
+        count = self.features.count
+        embedded = self.embed(features[..., :count], features[..., count : 2 * count])
+        return functional.silu(self.mix(torch.cat([features.to(embedded.dtype), embedded], -1)))
+
+    def _encode_time(self, gap: Tensor) -> Tensor:
+        return (gap * self.gap_rates).tanh()
+
+    def _judge(self, hour: Tensor, pool: Tensor) -> Tensor:
+        logits: Tensor = self.out(functional.silu(self.head(torch.cat([hour, pool], -1))))
+        return logits
