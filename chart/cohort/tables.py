@@ -1,0 +1,200 @@
+"""Finds a cohort's files and their headers, and reads them a chunk at a time."""
+
+import csv
+import gzip
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import polars as pl
+
+from chart.errors import UnusableError
+
+CHUNK_ROWS = 200_000
+MAX_HEAD_BYTES = 256 * 1024
+MAX_TITLE_LINES = 30
+MAX_COLUMNS = 5000
+FILE, ROW, _SURPLUS = "\0file", "\0row", "\0surplus"  # names that no header has
+
+_SEPARATORS = ",;\t|"
+_TEXT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt")
+_SUFFIXES = (".parquet", ".pq", *_TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in _TEXT_SUFFIXES))
+_FILES_PER_SCAN = 2000
+
+HeaderScore = Callable[[Sequence[str]], int]  # how many of these names mean something
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    separator: str | None = None  # None for Parquet
+    line: int = 0
+    partitions: tuple[tuple[str, str], ...] = ()  # from folders named key=value
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.names, *(key for key, _ in self.partitions))
+
+
+class Table:
+    """Files that share a header."""
+
+    def __init__(self, header: Header, paths: list[Path]) -> None:
+        self.header, self.paths = header, paths
+        self.name = paths[0].name
+        self._starts: list[tuple[int, str]] = []  # each file's first row
+
+    def chunks(self, columns: Iterable[str]) -> Iterator[pl.DataFrame]:
+        """These columns, with FILE and ROW. Every cell of a text file is text."""
+        wanted, rows, last_file = list(dict.fromkeys(columns)), 0, None
+        for start in range(0, len(self.paths), _FILES_PER_SCAN):
+            try:
+                for chunk in self._scan(self.paths[start : start + _FILES_PER_SCAN], wanted):
+                    chunk = chunk.with_row_index(ROW, rows)
+                    rows += len(chunk)
+                    firsts = chunk.select(ROW, FILE).filter(pl.col(FILE).is_first_distinct())
+                    for row, file in firsts.rows():
+                        if file != last_file:
+                            self._starts.append((row, last_file := file))
+                    self._check_width(chunk)
+                    yield chunk
+            except (pl.exceptions.PolarsError, OSError):  # their text quotes the file's contents
+                cause = "a quotation mark is not closed, or " if self.header.separator else ""
+                among = " or a file beside it" if len(self.paths) > 1 else ""
+                raise UnusableError(
+                    "bad_file", f"{self.name}{among}: {cause}the file is damaged or cut short"
+                ) from None
+
+    def locate(self, row: int) -> str:
+        """Where a ROW is, in words."""
+        start, file = max(entry for entry in self._starts if entry[0] <= row)
+        noun = "line" if self.header.separator else "row"
+        return f"{Path(file).name}, {noun} {row - start + self.header.line + 1}"
+
+    def _scan(self, paths: list[Path], wanted: list[str]) -> Iterator[pl.DataFrame]:
+        header = self.header
+        partitions = [pl.lit(value).alias(key) for key, value in header.partitions]
+        if header.separator is None:
+            # One by one, since files of one export often differ in their column types.
+            frames = [
+                pl.scan_parquet(path, glob=False, hive_partitioning=False, include_file_paths=FILE)
+                for path in paths
+            ]
+            extra = [FILE]
+        else:
+            text = pl.scan_csv(
+                paths,
+                has_header=False,
+                separator=header.separator,
+                skip_lines=header.line,
+                schema=dict.fromkeys([*header.names, _SURPLUS], pl.String),
+                encoding="utf8-lossy",
+                truncate_ragged_lines=True,
+                missing_columns="insert",
+                extra_columns="ignore",
+                raise_if_empty=False,
+                glob=False,
+                include_file_paths=FILE,
+            )
+            frames, extra = [text], [FILE, _SURPLUS]
+        for frame in frames:
+            selected = frame.with_columns(partitions).select(
+                *map(pl.selectors.by_name, wanted), *extra
+            )
+            yield from selected.collect_batches(chunk_size=CHUNK_ROWS)
+
+    def _check_width(self, chunk: pl.DataFrame) -> None:
+        if _SURPLUS in chunk and len(
+            wide := chunk.filter(pl.col(_SURPLUS).str.strip_chars() != "")
+        ):
+            raise UnusableError(
+                "bad_file",
+                f"{self.locate(wide[ROW][0])} has more fields than the header. A value that holds"
+                " the separator, such as a decimal comma, needs quotation marks",
+            )
+
+
+def find_tables(path: Path, score: HeaderScore, skip: Iterable[Path] = ()) -> list[Table]:
+    """The tables of a file or a folder. `score` tells a header from a title above it."""
+    if not path.exists():
+        raise UnusableError("no_file", f"{path}: no such file or folder")
+    paths = _files_under(path, skip) if path.is_dir() else [path]
+    if not paths:
+        raise UnusableError("no_file", f"{path} holds no Parquet, CSV or PSV file")
+    read_line = lru_cache(maxsize=256)(lambda line: _best_reading(line, score))
+    groups: dict[Header, list[Path]] = {}
+    for file in paths:
+        names, separator, line = _read_header(file, read_line)
+        folders = [part.partition("=") for part in file.parts[len(path.parts) : -1] if "=" in part]
+        partitions = tuple((key, value) for key, _, value in folders if key not in names)
+        groups.setdefault(Header(names, separator, line, partitions), []).append(file)
+    return [Table(header, files) for header, files in groups.items()]
+
+
+def _files_under(folder: Path, skip: Iterable[Path]) -> list[Path]:
+    is_meds = (folder / "data").is_dir() and (folder / "metadata").is_dir()
+    skipped = {path.name: path for path in skip}
+    return sorted(
+        file
+        for file in (folder / "data" if is_meds else folder).rglob("*")
+        if file.name.lower().endswith(_SUFFIXES)
+        and not any(part.startswith((".", "_")) for part in file.parts[len(folder.parts) :])
+        and not (file.name in skipped and file.samefile(skipped[file.name]))
+        and file.is_file()
+    )
+
+
+_Line = tuple[int, tuple[str, ...], str]  # its score, its fields and its separator
+
+
+def _read_header(
+    path: Path, read_line: Callable[[str], _Line]
+) -> tuple[tuple[str, ...], str | None, int]:
+    try:
+        with path.open("rb") as file:
+            head = file.read(MAX_HEAD_BYTES)
+        if head.startswith(b"PAR1"):
+            return tuple(pl.scan_parquet(path, glob=False).collect_schema()), None, 0
+        if head.startswith(b"\x1f\x8b"):
+            with gzip.open(path) as unpacked:
+                head = unpacked.read(MAX_HEAD_BYTES)
+    except (pl.exceptions.PolarsError, gzip.BadGzipFile, zlib.error, EOFError):
+        raise UnusableError("bad_file", f"{path.name} is damaged or cut short") from None
+    if b"\0" in head[:4096] or (b"\r" in head and b"\n" not in head):
+        raise UnusableError(
+            "bad_file", f"{path.name} is neither Parquet nor plain text. Save it as CSV UTF-8"
+        )
+    best: tuple[_Line, int] = ((0, (), ","), 0)
+    for number, line in enumerate(head.split(b"\n", MAX_TITLE_LINES + 1)[:-1] or [head], 1):
+        reading = read_line(line.decode("utf-8-sig", "replace").rstrip("\r"))
+        if reading[0] > best[0][0]:
+            best = reading, number
+        if reading[0] >= 4:  # more than a title or a row of data would reach
+            break
+    (_, names, separator), number = best
+    return _distinct(names), separator, number
+
+
+def _best_reading(line: str, score: HeaderScore) -> _Line:
+    readings: list[_Line] = [(0, (), ",")]
+    for separator in _SEPARATORS:
+        try:
+            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        except csv.Error:
+            continue
+        if 1 < len(fields) <= MAX_COLUMNS:
+            names = tuple(field.strip() for field in fields)
+            readings.append((score(names), names, separator))
+    return max(readings, key=lambda reading: reading[0])
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Polars needs distinct names. A repeat gets trailing spaces, which matching ignores."""
+    seen: dict[str, None] = {}
+    for name in names:
+        while name in seen:
+            name += " "
+        seen[name] = None
+    return tuple(seen)
