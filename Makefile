@@ -1,0 +1,43 @@
+PYTHON ?= python3
+export PYTHON
+BIN := .venv/bin
+SERVERS := java mvn redis-server ps
+
+.PHONY: demo test check setup services services-down
+
+demo: .venv/.runtime
+	@$(BIN)/python -m stream.demo
+
+test: setup
+	@scripts/require.sh $(SERVERS) promtool chromium
+	$(BIN)/pytest
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/.everything
+
+services:
+	@scripts/require.sh $(SERVERS)
+	@$(PYTHON) -m scripts.services up
+
+services-down:
+	@$(PYTHON) -m scripts.services down
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed; name one with: make PYTHON=python3.11")'
+	@scripts/require.sh venv
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | $(BIN)/pip
+	@echo 'Installing into .venv. The first time takes some minutes: PyTorch is large.'
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.everything: pyproject.toml | $(BIN)/pip
+	@echo 'Installing into .venv. The first time takes some minutes: PyTorch is large.'
+	$(BIN)/pip install --quiet --editable '.[train,dev]'
+	@touch .venv/.runtime $@

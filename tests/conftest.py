@@ -1,0 +1,49 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from scripts.servers import Kafka, Redis
+from tests.support.cluster import Cluster
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("SEPSIS_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the public data sets: set SEPSIS_TEST_DATA (see docs/development.md)")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def server_addresses(tmp_path_factory):
+    """Servers that tests share: those that the environment names, or else a pair of their own."""
+    if "SEPSIS_TEST_KAFKA" in os.environ:
+        yield os.environ["SEPSIS_TEST_KAFKA"], os.environ["SEPSIS_TEST_REDIS"]
+        return
+    folder = tmp_path_factory.mktemp("servers")
+    kafka, redis = Kafka(folder / "kafka"), Redis(folder / "redis")
+    try:
+        redis.start()
+        kafka.start()
+        yield kafka.address, redis.url
+    finally:
+        kafka.stop(signal.SIGKILL)
+        redis.stop(signal.SIGKILL)
+
+
+@pytest.fixture
+def cluster(server_addresses, tmp_path):
+    with Cluster(*server_addresses, tmp_path) as cluster:
+        yield cluster
