@@ -58,6 +58,11 @@ class Standing(Struct, array_like=True, gc=False):
         return None if self.is_child else self.score
 
     @property
+    def listed_ward(self) -> str | None:
+        """Where the index by ward lists it: under the empty name if unknown, nowhere if closed."""
+        return (self.ward or "") if self.status == "active" else None
+
+    @property
     def bar_to_alerting(self) -> ClearReason | None:
         if self.status != "active":
             return self.status
@@ -110,7 +115,13 @@ class Standing(Struct, array_like=True, gc=False):
 
     def adopt(self, published: Sequence[Alert]) -> list[Alert]:
         """Catch up with alerts, in sequence, that went out but that stored state has lost."""
-        lost = [alert for alert in published if alert.sequence > self.alert_count]
+        lost = [
+            alert
+            for alert in published
+            if alert.sequence > self.alert_count
+            # Older ones belong to an earlier use of this id, whose state has expired.
+            and to_ms(alert.time) >= (self.episode.paged_ms or _LONG_AGO_MS)
+        ]
         for alert in lost:
             time_ms = to_ms(alert.time)
             if alert.kind == "cleared":

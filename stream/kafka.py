@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import structlog
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
+from stream.message import Message
 from stream.settings import Settings, Topic
 
 log = structlog.get_logger(__name__)
@@ -19,12 +20,6 @@ REQUEST_SECONDS = 15
 _STOP_SECONDS = 1
 
 _T = TypeVar("_T")
-
-
-class Message(NamedTuple):
-    topic: str
-    key: bytes | None
-    value: bytes
 
 
 def backoff_seconds() -> Iterator[float]:

@@ -37,6 +37,7 @@ def configure_logs() -> None:
     # Libraries stay at warning level whatever was asked for: below it they print payloads.
     for package in ("bridge", "model", "replay", "stream"):
         logging.getLogger(package).setLevel(logging.INFO)
+    logging.getLogger("stream.app").setLevel(logging.WARNING)  # Faust logs under this name
 
 
 def _withhold_values(_: Any, __: str, entry: EventDict) -> EventDict:

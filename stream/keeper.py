@@ -1,0 +1,88 @@
+"""Runs events through the engine and keeps the result, in one conditional write."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+
+from alerts.record import encode_alert
+from chart.clock import DAY_MS, now_ms, to_datetime
+from chart.events import Event, Movement
+from stream.cache import EncounterCache, Held
+from stream.engine import Engine, Outcome
+from stream.message import Message
+from stream.store import VERSION_BYTES, Change, EncounterChangedError, Entry, Listing, Store, Write
+
+# A conflict costs a whole batch. After one, versions are checked beforehand for this many.
+_WARY_BATCHES = 200
+
+
+class Keeper:
+    def __init__(
+        self, engine: Engine, store: Store, alerts_topic: str = "alerts", cache_bytes: int = 2**29
+    ) -> None:
+        self.engine = engine
+        self.cache = EncounterCache(engine, store, cache_bytes)
+        self._store = store
+        self._alerts_topic = alerts_topic
+        self._wary_batches = 0
+
+    def keep(
+        self,
+        events: Sequence[Event],
+        outgoing: Sequence[Message] = (),
+        follows_offsets: Mapping[str, int | None] | None = None,
+        offsets: Mapping[str, int] | None = None,
+    ) -> tuple[Outcome, Write]:
+        """Score and store a batch, with its offsets and any other messages to go out.
+
+        After any exception the batch can be given again.
+        """
+        write = Write(secrets.token_bytes(VERSION_BYTES), [], [], list(outgoing))
+        write.follows_offsets, write.offsets = follows_offsets or {}, offsets or {}
+        ids = {event.encounter_id for event in events}
+        ids.update(event.into for event in events if type(event) is Movement and event.into)
+        held = self.cache.fetch(ids, verify=self._wary_batches > 0)
+        self._wary_batches -= 1
+        try:
+            outcome = self._process(events, held)
+            self._fill(write, outcome, held)
+            self._store.write(write)
+        except BaseException as error:
+            self.cache.drop(held)
+            if isinstance(error, EncounterChangedError):
+                self._wary_batches = _WARY_BATCHES
+            raise
+        for change in write.changes:
+            held[change.standing.encounter_id].version = write.version
+        self.cache.trim(held.values())
+        return outcome, write
+
+    def _process(self, events: Sequence[Event], held: dict[str, Held]) -> Outcome:
+        try:
+            return self.engine.process(events, {n: item.encounter for n, item in held.items()})
+        except Exception:
+            self.engine.scorer.reset()  # it may hold half a plan
+            raise
+
+    def _fill(self, write: Write, outcome: Outcome, held: dict[str, Held]) -> None:
+        time_ms = now_ms()
+        today, model = time_ms // DAY_MS, self.engine.model_name
+        entries: dict[str, Entry] = {}
+        for event, risk in zip(outcome.history, outcome.risks, strict=True):
+            name = event.encounter_id
+            if (entry := entries.get(name)) is not None:
+                entry.events.append(event)
+                entry.risks.append(risk)
+                continue
+            item = held[name]
+            standing = item.encounter.standing
+            entries[name] = entry = Entry(model, [event], [risk], [*item.adopted])
+            item.adopted = ()
+            write.changes.append(Change(item.version, standing, entry))
+            if (ward := standing.listed_ward) != item.listed_ward or today != item.listed_day:
+                write.listings.append(Listing(name, item.listed_ward, ward))
+                item.listed_ward, item.listed_day = ward, today
+        for alert in outcome.alerts:
+            alert.emitted_at = to_datetime(time_ms)
+            entries[alert.encounter_id].alerts.append(alert)
+            key = alert.encounter_id.encode()
+            write.outgoing.append(Message(self._alerts_topic, key, encode_alert(alert)))

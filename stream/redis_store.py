@@ -1,0 +1,181 @@
+"""The store on Redis. docs/operations.md lists its keys."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from chart.clock import DAY_MS, now_ms
+from stream.message import Message
+from stream.settings import Settings
+from stream.store import (
+    LAYOUT_VERSION,
+    VERSION_BYTES,
+    EncounterChangedError,
+    OffsetMovedError,
+    Stored,
+    StoreUnavailableError,
+    UnfitStoreError,
+    Write,
+    decode,
+    encode,
+)
+
+_DAY_SECONDS = DAY_MS // 1000
+_TIMEOUT_SECONDS = 10
+_Command = tuple[str | bytes | int, ...]
+_decode_outgoing = msgspec.msgpack.Decoder(tuple[int, list[Message]]).decode
+
+
+@contextmanager
+def _reaching_redis() -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        # Only the kind: Redis's own text can quote a key, and so an encounter id.
+        raise StoreUnavailableError(type(error).__name__) from None
+
+
+class RedisStore:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.prefix = f"{settings.namespace}:"
+        # No retries in the client: after a write of unknown fate, the worker must read again.
+        self.client: Any = redis.Redis.from_url(
+            settings.redis.get_secret_value(),
+            socket_timeout=_TIMEOUT_SECONDS,
+            socket_connect_timeout=_TIMEOUT_SECONDS,
+            retry=Retry(NoBackoff(), 0),
+            protocol=2,
+        )
+        self._write = self.client.register_script((files("stream") / "write.lua").read_text())
+
+    @_reaching_redis()
+    def check(self) -> None:
+        """Refuse a Redis that would drop histories, or that holds a newer layout."""
+        layout = self.client.get(self.prefix + "layout")
+        if layout is not None and layout != b"%d" % LAYOUT_VERSION:
+            raise UnfitStoreError(
+                f"Redis holds layout {layout.decode(errors='replace')}, and this release reads"
+                f" layout {LAYOUT_VERSION}; upgrade it, or use another SEPSIS_NAMESPACE"
+            )
+        memory = self.client.info("memory")
+        if memory.get("maxmemory") and memory.get("maxmemory_policy") != "noeviction":
+            raise UnfitStoreError("Redis may evict histories; set maxmemory-policy to noeviction")
+
+    @_reaching_redis()
+    def load(self, ids: Collection[str], newest: int | None = None) -> dict[str, Stored]:
+        pipeline = self.client.pipeline(transaction=True)
+        pipeline.mget([self._key("state", name) for name in ids])
+        for name in ids:
+            pipeline.lrange(self._key("history", name), -(newest or 0), -1)
+        states, *histories = pipeline.execute() if ids else [[]]
+        found = zip(ids, states, histories, strict=True)
+        return {name: decode(state, history) for name, state, history in found if state}
+
+    @_reaching_redis()
+    def versions(self, ids: Sequence[str]) -> list[bytes]:
+        states = self.client.mget([self._key("state", name) for name in ids]) if ids else []
+        return [(state or b"")[:VERSION_BYTES] for state in states]
+
+    @_reaching_redis()
+    def write(self, write: Write) -> None:
+        follows = {
+            name: "" if at is None else str(at) for name, at in write.follows_offsets.items()
+        }
+        keep_seconds = _seconds(self._settings.idle_days)
+        words: list[str | bytes | int] = [self.prefix, LAYOUT_VERSION, keep_seconds]
+        words += (json.dumps(follows), len(write.changes))
+        for version, standing, entry in write.changes:
+            words += (
+                standing.encounter_id,
+                version,
+                write.version + encode(standing),
+                encode(entry),
+            )
+        for command in self._commands(write):
+            words += (len(command), *command)
+        match self._write(args=words):
+            case b"offsets":
+                raise OffsetMovedError
+            case b"encounter":
+                raise EncounterChangedError
+            case b"layout":
+                self.check()
+                raise OffsetMovedError
+
+    def _commands(self, write: Write) -> Iterator[_Command]:
+        if write.outgoing:
+            yield "HSET", self.prefix + "outbox", write.version, encode((now_ms(), write.outgoing))
+        for name, offset in write.offsets.items():
+            yield "HSET", self.prefix + "offsets", name, offset
+        for _, standing, _ in write.changes:
+            if standing.status != "active":
+                name, days = standing.encounter_id, self._settings.discharged_days
+                yield "EXPIRE", self._key("history", name), _seconds(days)
+                days = max(days, self._settings.marker_days)
+                yield "EXPIRE", self._key("state", name), _seconds(days)
+
+        # An index member's score is its expiry. The worker lists an encounter anew once a day.
+        now, keep_seconds = now_ms() // 1000, _seconds(self._settings.idle_days + 1)
+        indexes: dict[str, set[str]] = {}
+        for name, old_ward, new_ward in write.listings:
+            if old_ward is not None and old_ward != new_ward:
+                yield "ZREM", self._key("ward", old_ward), name
+            if new_ward is not None:
+                indexes.setdefault(self._key("ward", new_ward), set()).add(name)
+                indexes.setdefault(self.prefix + "wards", set()).add(new_ward)
+        for key, members in indexes.items():
+            yield from (("ZADD", key, now + keep_seconds, member) for member in members)
+            yield "ZREMRANGEBYSCORE", key, "-inf", now
+            yield "EXPIRE", key, keep_seconds
+
+    @_reaching_redis()
+    def offsets(self, partitions: Collection[str]) -> dict[str, int | None]:
+        stored = self.client.hgetall(self.prefix + "offsets")
+        offsets = {name.decode(): int(offset) for name, offset in stored.items()}
+        return {name: offsets.get(name) for name in partitions}
+
+    @_reaching_redis()
+    def outbox(self) -> dict[bytes, list[Message]]:
+        """What is stored but not known to be published, oldest first, by its write's version."""
+        stored = self.client.hgetall(self.prefix + "outbox")
+        waiting = [(*_decode_outgoing(packed), version) for version, packed in stored.items()]
+        waiting.sort(key=lambda item: item[0])
+        return {version: messages for _, messages, version in waiting}
+
+    @_reaching_redis()
+    def note_published(self, version: bytes) -> None:
+        self.client.hdel(self.prefix + "outbox", version)
+
+    @_reaching_redis()
+    def note_current(self, as_of_ms: Mapping[str, int]) -> None:
+        if as_of_ms:
+            self.client.hset(self.prefix + "current", mapping=as_of_ms)
+
+    @_reaching_redis()
+    def current_as_of_ms(self) -> int | None:
+        return min(map(int, self.client.hvals(self.prefix + "current")), default=None)
+
+    def wards(self) -> list[str]:
+        return sorted(self._members(self.prefix + "wards"))
+
+    def on_ward(self, ward: str) -> list[str]:
+        return self._members(self._key("ward", ward))
+
+    @_reaching_redis()
+    def _members(self, key: str) -> list[str]:
+        return [name.decode() for name in self.client.zrangebyscore(key, now_ms() // 1000, "+inf")]
+
+    def _key(self, kind: str, name: str) -> str:
+        return f"{self.prefix}{kind}:{name}"
+
+
+def _seconds(days: float) -> int:
+    return max(1, round(days * _DAY_SECONDS))

@@ -1,0 +1,212 @@
+"""The live loop: read, score, store, publish, and find the way back after any fault."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import structlog
+from aiokafka import ConsumerRecord
+
+from alerts.record import Alert, decode_alert
+from stream.engine import Engine
+from stream.health import STALL_SECONDS, Health
+from stream.intake import Decoder
+from stream.kafka import KAFKA_ERRORS, Publisher, backoff_seconds, ensure_topics, read_to_end
+from stream.keeper import Keeper
+from stream.loading import probe
+from stream.message import Message
+from stream.metrics import Metrics
+from stream.reader import Reader, offsets_after
+from stream.redis_store import RedisStore
+from stream.settings import Settings
+from stream.store import (
+    EncounterChangedError,
+    OffsetMovedError,
+    StoreUnavailableError,
+    UnfitStoreError,
+    Write,
+)
+
+log = structlog.get_logger(__name__)
+
+_TRIES_BEFORE_SETTING_ASIDE = 3
+_UNSPLIT_RECORDS = 64  # a contested batch is halved down to this, to narrow the race
+_REPORT_SECONDS = 1
+
+
+class ScorerDownError(Exception):
+    """The scorer fails whatever it is given, so no message is to blame."""
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        store: RedisStore,
+        metrics: Metrics,
+        health: Health,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._metrics = metrics
+        self._health = health
+        self._keeper = Keeper(engine, store, settings.topic("alerts"), settings.cache_mb << 20)
+        self._decoder = Decoder(settings)
+        self._publisher = Publisher(settings)
+        self._offsets: dict[str, int | None] = {}
+        self._delays = backoff_seconds()
+        self._reported_at = 0.0
+        self._committing: asyncio.Task[None] | None = None
+
+    async def run(self, stop_wanted: asyncio.Event) -> None:
+        """Work until asked to stop. Only UnfitStoreError ends it sooner."""
+        while not stop_wanted.is_set():
+            reader = Reader(self._settings)
+            try:
+                await ensure_topics(self._settings)
+                await self._publisher.connect()
+                await reader.start()
+                await self._follow(reader, stop_wanted)
+                await reader.commit(self._offsets)
+            except KAFKA_ERRORS as error:
+                await self._wait_for("kafka", type(error).__name__)
+            finally:
+                await asyncio.gather(reader.stop(), self._publisher.close())
+
+    async def _follow(self, reader: Reader, stop_wanted: asyncio.Event) -> None:
+        while not stop_wanted.is_set():
+            try:
+                if reader.needs_seek and not reader.rebalancing:
+                    await self._resume(reader)
+                if records := await reader.next_batch():
+                    async with reader.busy:
+                        await self._commit(records)
+                if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
+                    await self._report(reader)
+            except OffsetMovedError:
+                reader.needs_seek = True
+                log.warning("stored_offsets_moved", effect="reading again from where Redis stands")
+            except StoreUnavailableError as error:
+                reader.needs_seek = True
+                await self._wait_for("redis", str(error))
+            except ScorerDownError as error:
+                reader.needs_seek = True
+                await self._wait_for("scorer", type(error.__cause__).__name__)
+
+    async def _commit(self, records: Sequence[ConsumerRecord], failures: int = 0) -> None:
+        """The commit protocol. A crash after any step loses nothing.
+
+        1. Decode the records and score their events.
+        2. Write the events, the alert state, the outgoing messages and the offsets to Redis, all
+           or nothing, and only if the encounters and offsets there are those that we started from.
+        3. Publish the outgoing messages.
+        4. Take them out of the outbox. Until then, whoever resumes publishes them again.
+
+        Kafka's own offsets are committed later, by `_report`.
+        """
+        try:
+            write = await asyncio.to_thread(self._score_and_store, records, failures)
+        except (OffsetMovedError, StoreUnavailableError, UnfitStoreError):
+            raise
+        except EncounterChangedError:
+            self._metrics.conflicts.inc()
+            await self._commit_again(records, len(records) > _UNSPLIT_RECORDS, failures)
+        except Exception as error:
+            log.error("scoring_failed", records=len(records), exc_info=error)
+            self._metrics.engine_errors.inc()
+            await asyncio.to_thread(self._check_scorer)
+            split = len(records) > 1
+            await self._commit_again(records, split, 0 if split else failures + 1)
+        else:
+            self._offsets.update(write.offsets)
+            if write.outgoing:
+                await self._publish(write.version, write.outgoing)
+
+    async def _commit_again(
+        self, records: Sequence[ConsumerRecord], split: bool, failures: int
+    ) -> None:
+        half = len(records) // 2
+        for part in (records[:half], records[half:]) if split else (records,):
+            await self._commit(part, failures)
+
+    def _score_and_store(self, records: Sequence[ConsumerRecord], failures: int) -> Write:
+        if failures < _TRIES_BEFORE_SETTING_ASIDE:
+            intake = self._decoder.take_in(records)
+        else:
+            intake = self._decoder.set_aside(records[0])
+        outcome, write = self._keeper.keep(
+            intake.events, intake.rejections, self._offsets, offsets_after(records)
+        )
+        self._metrics.note_batch(records, intake, outcome)
+        return write
+
+    def _check_scorer(self) -> None:
+        try:
+            probe(self._keeper.engine.scorer)
+        except Exception as error:
+            raise ScorerDownError from error
+
+    async def _publish(self, version: bytes, messages: Sequence[Message]) -> None:
+        await self._publisher.publish(messages)
+        await asyncio.to_thread(self._store.note_published, version)
+
+    async def _resume(self, reader: Reader) -> None:
+        """Start from what Redis holds, trusting nothing in memory."""
+        await asyncio.to_thread(self._store.check)
+        for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
+            await self._publish(version, messages)
+        self._offsets = await asyncio.to_thread(self._store.offsets, list(reader.partitions))
+        self._keeper.cache.start_over(await self._published_alerts())
+        if moved := await reader.seek(self._offsets):
+            log.critical(
+                "kafka_no_longer_holds_needed_events",
+                partitions=sorted(moved),
+                effect="reading on from the oldest record; risks may rest on incomplete charts",
+            )
+            self._metrics.gaps.inc(len(moved))
+            await asyncio.to_thread(self._keeper.keep, [], [], self._offsets, moved)
+            self._offsets.update(moved)
+        self._reported_at = time.monotonic() - _REPORT_SECONDS / 2  # once brokers have answered
+
+    async def _published_alerts(self) -> dict[str, list[Alert]]:
+        """What has gone out, so that an episode which Redis has lost is not raised again."""
+        alerts: defaultdict[str, dict[int, Alert]] = defaultdict(dict)
+        async for record in read_to_end(self._settings, "alerts"):
+            try:
+                alert = decode_alert(record.value or b"")
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                log.warning("foreign_message_on_alerts_topic", offset=record.offset)
+            else:
+                alerts[alert.encounter_id][alert.sequence] = alert
+        return {name: [found[n] for n in sorted(found)] for name, found in alerts.items()}
+
+    async def _report(self, reader: Reader) -> None:
+        self._reported_at = time.monotonic()
+        if reader.needs_seek:
+            self._health.waiting_for = self._health.waiting_for or "rebalance"
+            return
+        progress = await reader.progress()
+        # An empty write: even with no event coming, it notices that Redis has lost its state.
+        await asyncio.to_thread(self._keeper.keep, [], [], self._offsets)
+        await asyncio.to_thread(self._store.note_current, progress.current_as_of_ms)
+        self._metrics.note_state(progress.lag, len(self._offsets), self._keeper.cache)
+        if not progress.in_touch:
+            self._health.waiting_for = "kafka"
+            log.warning("waiting", waiting_for="kafka", error="no answer from a broker")
+            if self._health.seconds_since_progress > STALL_SECONDS:
+                raise TimeoutError  # connect afresh: the topics themselves may be gone
+            return
+        if self._health.waiting_for:
+            log.info("scoring", partitions=len(self._offsets), model=self._keeper.engine.model_name)
+        self._health.note_progress()
+        self._delays = backoff_seconds()
+        if self._committing is None or self._committing.done():
+            self._committing = asyncio.create_task(reader.commit(dict(self._offsets)))
+
+    async def _wait_for(self, what: str, error: str) -> None:
+        self._health.waiting_for = what
+        log.warning("waiting", waiting_for=what, error=error)
+        await asyncio.sleep(next(self._delays))
