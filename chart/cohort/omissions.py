@@ -13,6 +13,10 @@ class LeftOut:
     reason: str
     first: str | None = None  # the file and line of the first one
 
+    @property
+    def amount(self) -> str:
+        return f"{self.count:,} {self.what.removesuffix('s') if self.count == 1 else self.what}"
+
 
 class Omissions:
     def __init__(self) -> None:

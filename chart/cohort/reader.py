@@ -25,7 +25,9 @@ from chart.splits import is_test
 from chart.variables import BY_NAME
 
 _COMMONEST_CODES = 20
-_ENTRY = {"variable": pl.UInt8, "value": pl.Float64, "comparator": pl.Enum(["<", "<=", ">", ">="])}
+_ENTRY = pl.Schema(
+    {"variable": pl.UInt8(), "value": pl.Float64(), "comparator": pl.Enum(["<", "<=", ">", ">="])}
+)
 
 
 class Reader:
@@ -223,10 +225,7 @@ class Reader:
     def _assemble(self, path: Path) -> Cohort:
         omissions, split = self._omissions, self._options.split
         if not self._pieces:
-            causes = [
-                f" {entry.count:,} {entry.what}: {entry.reason}."
-                for entry in omissions.largest_first()
-            ]
+            causes = [f" {entry.amount}: {entry.reason}." for entry in omissions.largest_first()]
             hint = " Map codes with --code or --site." if self._values.unknown_codes else ""
             raise UnusableError(
                 "no_value", f"{path.name} has no usable value.{''.join(causes[:3])}{hint}"

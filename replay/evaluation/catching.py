@@ -1,0 +1,180 @@
+"""Who is caught, how early and at what cost, under the policy in use and at other thresholds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from alerts.policy import Episode, Policy
+from replay.evaluation.course import MODEL, RECENT_HOURS, Course, Figures, median, ratio
+from replay.evaluation.ranking import thin
+from replay.evaluation.resampling import Resampler
+
+LEAD_MARKS_HOURS = (1, 2, 4, 6)
+USUAL_CUTOFFS = (("NEWS2", 5), ("NEWS2", 7), ("MEWS", 5), ("SIRS", 2), ("qSOFA", 2))
+
+_LEAD_EDGES_HOURS = (0, 1, 2, 4, 6, 12, 24, 48, np.inf)
+_THRESHOLD_FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2, 3)
+
+
+def with_interval(
+    name: str, part: NDArray[Any], whole: NDArray[Any], resampler: Resampler
+) -> Figures:
+    return {name: ratio(part.sum(), whole.sum()), f"{name}_interval": resampler.ratio(part, whole)}
+
+
+def burden(course: Course, resampler: Resampler) -> Figures:
+    """The figures that need no onsets."""
+    alerted = np.isfinite(course.first_alert_hours)
+    return {
+        "patient_days": course.days.sum(),
+        "pages": course.pages.sum(),
+        "stays_alerted": alerted.sum(),
+        **with_interval("stays_alerted_share", alerted, np.ones_like(alerted), resampler),
+        **with_interval("alerts_per_patient_day", course.pages, course.days, resampler),
+    }
+
+
+def catching(course: Course, resampler: Resampler) -> Figures:
+    septic, caught, false = course.septic, course.caught, course.falsely_alerted
+    raised = course.alert_events("raised")
+    ahead = course.outcomes.hours_to_onset[raised]
+    timely = course.per_stay(raised[(ahead > 0) & (ahead <= RECENT_HOURS)])
+    return {
+        "septic_stays": septic.sum(),
+        "control_stays": (~septic).sum(),
+        "caught": caught.sum(),
+        "alerted_only_after_onset": (
+            septic & ~caught & np.isfinite(course.first_alert_hours)
+        ).sum(),
+        "controls_alerted": false.sum(),
+        **with_interval("caught_share", caught, septic, resampler),
+        **with_interval("caught_in_last_day_share", course.caught_recently, septic, resampler),
+        **with_interval("controls_alerted_share", false, ~septic, resampler),
+        **with_interval("ppv", caught, caught | false, resampler),
+        **with_interval("episode_ppv", timely, course.per_stay(raised[ahead > 0]), resampler),
+        "number_needed_to_evaluate": ratio((caught | false).sum(), caught.sum()),
+    }
+
+
+def lead_time(course: Course, resampler: Resampler) -> Figures:
+    leads = course.lead_hours[course.caught]
+    quartiles = np.quantile(leads, [0.25, 0.5, 0.75]) if len(leads) else [np.nan] * 3
+    counts, edges = np.histogram(leads, _LEAD_EDGES_HOURS)
+    return {
+        "median_hours": quartiles[1],
+        "median_hours_interval": resampler.median(course.lead_hours),
+        "lower_quartile_hours": quartiles[0],
+        "upper_quartile_hours": quartiles[2],
+        "at_least": [
+            {
+                "hours": hours,
+                "share_of_caught": ratio((leads >= hours).sum(), len(leads)),
+                **with_interval(
+                    "share_of_septic", course.lead_hours >= hours, course.septic, resampler
+                ),
+            }
+            for hours in LEAD_MARKS_HOURS
+        ],
+        "histogram": [
+            {"from_hours": low, "to_hours": high, "stays": count}
+            for low, high, count in zip(edges, edges[1:], counts, strict=False)
+        ],
+    }
+
+
+def with_threshold(policy: Policy, upper: float) -> Policy:
+    """The policy at another threshold, its lower one moved in proportion."""
+    return replace(policy, upper=upper, lower=min(upper, policy.lower * (upper / policy.upper)))
+
+
+def thresholds(course: Course, policy: Policy) -> list[Figures]:
+    """What the same policy would have done at other thresholds."""
+    clock = course.cohort.events.select(pl.col("time_ms").cum_max().over("stay"))
+    clock_ms = clock.to_series().to_numpy()
+    rows = []
+    for factor in _THRESHOLD_FACTORS:
+        if (upper := policy.upper * factor) >= 1:
+            break
+        first_hours = course.first_hours(course.replayed.risk >= np.float64(upper))
+        pages = _count_pages(
+            course, with_threshold(policy, upper), clock_ms, np.isfinite(first_hours)
+        )
+        row = {
+            "threshold": upper,
+            "in_use": factor == 1,
+            "stays_alerted_share": np.isfinite(first_hours).mean(),
+            "alerts_per_patient_day": pages / course.days.sum(),
+        }
+        if course.cohort.labelled:
+            lead_hours = course.lead(first_hours)
+            caught, false = (
+                (~np.isnan(lead_hours)).sum(),
+                np.isfinite(first_hours[~course.septic]).sum(),
+            )
+            row |= {
+                "caught_share": ratio(caught, course.septic.sum()),
+                "median_lead_hours": median(lead_hours),
+                "controls_alerted_share": ratio(false, (~course.septic).sum()),
+                "ppv": ratio(caught, caught + false),
+                "number_needed_to_evaluate": ratio(caught + false, caught),
+            }
+        rows.append(row)
+    return rows
+
+
+def _count_pages(
+    course: Course, policy: Policy, clock_ms: NDArray[np.int64], alerted: NDArray[np.bool_]
+) -> int:
+    pages, decide, first_events = 0, policy.decide, course.cohort.first_events
+    for stay in np.flatnonzero(alerted):
+        own, episode = slice(first_events[stay], first_events[stay + 1]), Episode()
+        scores = zip(clock_ms[own].tolist(), course.replayed.risk[own].tolist(), strict=True)
+        kinds = [decide(episode, time_ms, risk) for time_ms, risk in scores]
+        pages += kinds.count("raised") + kinds.count("escalated")
+    return pages
+
+
+def equal_burden(course: Course, resampler: Resampler) -> Figures:
+    """The model beside the bedside scores, inside the window in which controls are observed."""
+    outcomes = course.outcomes
+    cases, controls = outcomes.cases, outcomes.controls
+    if not (cases.any() and controls.any()):
+        return {"cases": cases.sum(), "caught_at_10_percent": None, "curves": {}, "cutoffs": []}
+    risk = course.replayed.risk
+    peaks = {name: outcomes.peaks(scores) for name, scores in course.scores.items()}
+    ranked_controls = np.append(np.sort(peaks[MODEL][controls])[::-1], -np.inf)
+    cutoffs = []
+    for name, cutoff in USUAL_CUTOFFS:
+        reached = peaks[name] >= cutoff
+        # The model may alert on as many controls as the score does, and on no more.
+        model_reached = peaks[MODEL] > ranked_controls[(reached & controls).sum()]
+        cutoffs.append(
+            {
+                "score": name,
+                "cutoff": cutoff,
+                "controls_alerted_share": reached[controls].mean(),
+                **with_interval("caught_share", reached & cases, cases, resampler),
+                **with_interval("model_caught_share", model_reached & cases, cases, resampler),
+            }
+        )
+    curves = {name: _curve(own[cases], own[controls]) for name, own in peaks.items()}
+    return {
+        "cases": cases.sum(),
+        "caught_at_10_percent": outcomes.caught(risk),
+        "curves": curves,
+        "cutoffs": cutoffs,
+    }
+
+
+def _curve(case_peaks: NDArray[Any], control_peaks: NDArray[Any]) -> Figures:
+    levels = np.unique([*case_peaks, *control_peaks])[::-1]
+    levels = levels[np.isfinite(levels)]
+    caught, alerted = (
+        1 - np.searchsorted(np.sort(peaks), levels) / len(peaks)
+        for peaks in (case_peaks, control_peaks)
+    )
+    shown = thin(caught + alerted)
+    return {"controls_alerted_share": alerted[shown], "caught_share": caught[shown]}

@@ -1,0 +1,99 @@
+"""Warnings for a cohort that will mislead, however good or bad the model is."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from chart.clock import HOUR_MS
+from chart.splits import is_test
+from chart.variables import BY_NAME, VARIABLES
+from model.measures import HORIZON_HOURS, WINDOW_HOURS
+from replay.evaluation.course import Course
+
+_FEW_CASES = 100
+_NOTABLE_SHARE = 0.1
+_ENRICHED_SHARE = 0.25
+_LONGEST_STAY_DAYS = 180
+_CORE_VITALS = ("HR", "Temp", "Resp", "SBP", "O2Sat")
+_PHYSIONET_ID = r"^p[01]\d{5}$"
+
+
+def cautions(course: Course, shipped_model: bool) -> list[str]:
+    found = list(_of_outcomes(course) if course.cohort.labelled else [])
+    if shipped_model and course.cohort.labelled:
+        ids = course.cohort.stays["encounter_id"]
+        if ids.str.contains(_PHYSIONET_ID).all() and not all(map(is_test, ids)):
+            found.insert(
+                0,
+                "These look like PhysioNet 2019 stays, on which the shipped model was trained, so"
+                " the figures flatter it. Give --split test to keep only those it has not seen.",
+            )
+    return [*found, *_of_charts(course)]
+
+
+def _of_outcomes(course: Course) -> Iterator[str]:
+    septic, outcomes = course.septic, course.outcomes
+    if septic.sum() < _FEW_CASES:
+        yield (
+            f"The number of septic stays, {septic.sum()}, is too small to decide on. Aim for"
+            f" {_FEW_CASES} or more."
+        )
+    if not septic.any():
+        return
+    if septic.mean() > _ENRICHED_SHARE:
+        yield (
+            f"{septic.mean():.0%} of stays are septic. If cases were picked on purpose, the"
+            " predictive value and the calibration will not hold on a ward."
+        )
+    onset_hours, first_events = outcomes.onset_hours[septic], course.cohort.first_events
+    first_hours, last_hours = (
+        outcomes.hours[first_events[:-1]],
+        outcomes.hours[first_events[1:] - 1],
+    )
+    if not septic.all():
+        usual_end = np.quantile(last_hours[~septic], 0.95)
+        if (late := (onset_hours > usual_end).mean()) > 2 * _NOTABLE_SHARE:
+            yield (
+                f"Controls' records end much earlier than cases': 95% are over by hour"
+                f" {usual_end:.0f}, while {late:.0%} of onsets come later. Cases have longer in"
+                " which to alert, which flatters the share caught, the lead time and the"
+                f" predictive value. Rely on the figures for the first {WINDOW_HOURS} hours."
+            )
+    if (early := (onset_hours <= first_hours[septic]).mean()) > _NOTABLE_SHARE / 2:
+        yield (
+            f"In {early:.0%} of septic stays, onset is no later than the first observation. They"
+            " count as missed, though nothing could have caught them."
+        )
+    if (cut := (onset_hours - last_hours[septic] > HORIZON_HOURS).mean()) > _NOTABLE_SHARE:
+        yield (
+            f"In {cut:.0%} of septic stays, the record ends over {HORIZON_HOURS} hours before"
+            " onset. Check that onsets and observations are in the same time zone."
+        )
+    events, variables = course.cohort.events, course.cohort.entries["variable"].unique()
+    has_labs = any(not VARIABLES[index].bedside for index in variables)
+    if has_labs and events["available_ms"].equals(events["time_ms"], check_names=False):
+        yield (
+            "Labs count from the time in the file, since it has no available_at. If that is when"
+            " they were drawn, real alerts would come later by the laboratory's turnaround."
+        )
+
+
+def _of_charts(course: Course) -> Iterator[str]:
+    cohort = course.cohort
+    variable_of = cohort.entries["variable"].to_numpy()[cohort.entry_of]
+    stay_starts = cohort.offsets[cohort.first_events[:-1]]
+    for variable in map(BY_NAME.__getitem__, _CORE_VITALS):
+        lacking = 1 - np.logical_or.reduceat(variable_of == variable.index, stay_starts).mean()
+        if lacking > 0.5:
+            yield (
+                f"{lacking:.0%} of stays have no {variable.label}. If the file holds it under"
+                f" another name, map it with --code NAME={variable.name}."
+            )
+    days = (pl.col("end_ms") - pl.col("start_ms")) / (24 * HOUR_MS)
+    if (long := cohort.stays.select((days > _LONGEST_STAY_DAYS).mean()).item()) > _NOTABLE_SHARE:
+        yield (
+            f"{long:.0%} of stays last over {_LONGEST_STAY_DAYS} days, so the id seems to name a"
+            " patient and not a visit. If the file has a visit number, name it with"
+            " --column encounter_id=NAME."
+        )

@@ -1,0 +1,1 @@
+"""A replay's summary for people: a table in the terminal, and report.html."""

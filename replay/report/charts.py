@@ -1,0 +1,97 @@
+"""The report's charts, each drawn from the summary alone."""
+
+from chart.variables import BY_NAME
+from replay.evaluation.course import MODEL, Figures
+from replay.report.plot import Axis, Plot
+
+_UNITS = {"Cel": "°C", "mm[Hg]": "mmHg"}
+_WIDE = 760
+_HEADROOM = 1.1
+
+
+def _share(title: str, high: float = 1) -> Axis:
+    return Axis(0, high, title, percent=True)
+
+
+def burden(summary: Figures) -> Plot:
+    plot = Plot(
+        "Cases caught against controls alerted, for the model and each bedside score",
+        _share("Controls alerted", 0.5),
+        _share("Cases caught"),
+    )
+    for name, curve in reversed(summary["equal_burden"]["curves"].items()):
+        xs, ys = [0, *curve["controls_alerted_share"]], [0, *curve["caught_share"]]
+        plot.add(name.lower(), xs, ys, name, dots=name != MODEL)
+    return plot
+
+
+def roc(summary: Figures) -> Plot:
+    plot = Plot("ROC curves", _share("False positive rate"), _share("Sensitivity"))
+    plot.add("guide", [0, 1], [0, 1])
+    for name, figures in reversed(summary["discrimination"].items()):
+        curve = figures["curve"]
+        plot.add(name.lower(), [0, *curve["false_positive_rate"]], [0, *curve["recall"]], name)
+    return plot
+
+
+def precision_recall(summary: Figures) -> Plot:
+    curves = {name: figures["curve"] for name, figures in summary["discrimination"].items()}
+    # The first few events make precision leap about, and would flatten all the rest.
+    steady = [
+        precision
+        for curve in curves.values()
+        for precision, recall in zip(curve["precision"], curve["recall"], strict=True)
+        if recall >= 0.02
+    ]
+    top = min(1, 1.3 * max(steady))
+    plot = Plot("Precision against recall", _share("Recall"), _share("Precision", top))
+    plot.level("guide", curves[MODEL]["precision"][-1])
+    for name, curve in reversed(curves.items()):
+        plot.add(name.lower(), curve["recall"], curve["precision"], name, dots=name != MODEL)
+    return plot
+
+
+def calibration(summary: Figures) -> Plot:
+    bins = summary["calibration"]["bins"]
+    predicted, observed = ([row[key] for row in bins] for key in ("predicted", "observed"))
+    bounds = [row["observed_interval"] or [0, 0] for row in bins]
+    top = min(1, _HEADROOM * max(*predicted, *observed, *(high for _, high in bounds), 1e-6))
+    plot = Plot(
+        "Observed against predicted risk", _share("Predicted", top), _share("Observed", top)
+    )
+    plot.add("guide", [0, 1], [0, 1], "Perfect")
+    for x, bound in zip(predicted, bounds, strict=True):
+        plot.add("whisker", [x, x], bound)
+    plot.add("model", predicted, observed, "Tenths of events, by risk", line=False, dots=True)
+    return plot
+
+
+def timeline(example: Figures, policy: Figures) -> list[Plot]:
+    """A stay's vitals above its risk, on one axis of time."""
+    onset = [] if example["onset_hours"] is None else [example["onset_hours"]]
+    hours = [*example["hours"], *onset]
+    start, end = min(hours) - 1, max(hours) + 1
+    top = _HEADROOM * max(*example["risk"], 1.2 * policy["upper"])
+    time = Axis(start, end, "Hours since the stay began", most_ticks=12)
+    risk = Plot("Risk over time", time, Axis(0, top, "Risk", True, 4), _WIDE, 190)
+    risk.level("upper", policy["upper"], "Raise")
+    risk.level("guide", policy["lower"], "Clear")
+    risk.add("model", example["hours"], example["risk"], "Risk", dots=len(example["hours"]) < 3)
+    pages = [alert for alert in example["alerts"] if alert["kind"] != "cleared"]
+    xs, ys = ([alert[key] for alert in pages] for key in ("hours", "risk"))
+    risk.add("page", xs, ys, "Page", line=False, dots=True)
+
+    plots = []
+    for name, vital in example["vitals"].items():
+        variable, values = BY_NAME[name], vital["values"]
+        low, high = min(*values, variable.normal[0]), max(*values, variable.normal[1])
+        margin = 0.1 * (high - low)
+        title = f"{name}, {_UNITS.get(variable.unit, variable.unit)}"
+        axis = Axis(low - margin, high + margin, title, most_ticks=3)
+        plots.append(Plot(variable.label, Axis(start, end, most_ticks=12), axis, _WIDE, 84))
+        plots[-1].add("vital", vital["hours"], values, dots=True)
+    plots.append(risk)
+    for plot in plots:
+        for hour in onset:
+            plot.moment("onset", hour, "Onset" if plot is risk else "")
+    return plots

@@ -1,0 +1,32 @@
+"""report.html: one page that loads nothing and runs no script."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from chart.scores import VALID_HOURS
+from model.measures import HORIZON_HOURS, WINDOW_HOURS
+from replay.evaluation.course import MAX_GAP_HOURS, RECENT_HOURS, Figures
+from replay.evaluation.groups import SMALLEST_GROUP
+from replay.evaluation.resampling import RESAMPLES
+from replay.report import charts, wording
+
+
+def render(summary: Figures) -> str:
+    environment = Environment(
+        loader=PackageLoader("replay.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {
+        "say": wording,
+        "charts": charts,
+        "horizon": HORIZON_HOURS,
+        "window": WINDOW_HOURS,
+        "recent": RECENT_HOURS,
+        "max_gap": MAX_GAP_HOURS,
+        "valid": VALID_HOURS,
+        "smallest": SMALLEST_GROUP,
+        "resamples": RESAMPLES,
+    }
+    return environment.get_template("report.html").render(s=summary)

@@ -1,0 +1,51 @@
+"""Writes a replay's files and prints its table."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from chart.cohort.cohort import Cohort
+from replay.drive import Replayed
+from replay.evaluation.course import Figures
+from replay.report import wording
+from replay.report.page import render
+
+
+def write_scores(folder: Path, cohort: Cohort, replayed: Replayed) -> None:
+    scores = cohort.events.with_columns(risk=replayed.risk, alerting=replayed.alerting)
+    scores.lazy().select(
+        encounter_id=pl.lit(cohort.stays["encounter_id"]).gather(pl.col("stay")),
+        time=pl.col("available_ms").cast(pl.Datetime("ms", "UTC")).dt.cast_time_unit("us"),
+        risk=pl.col("risk").fill_nan(None).cast(pl.Float64),
+        alerting="alerting",
+    ).sink_parquet(folder / "scores.parquet")
+    with (folder / "alerts.jsonl").open("wb") as file:
+        file.writelines(line + b"\n" for line in replayed.alerts["json"])
+
+
+def write_summary(folder: Path, summary: Figures) -> None:
+    (folder / "summary.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
+    (folder / "report.html").write_text(render(summary), encoding="utf-8")
+
+
+def show(summary: Figures, folder: Path) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    children = summary["stays"] - summary["scored_stays"]
+    console.print(
+        f"Replayed {wording.counted(summary['events'], 'event')} of"
+        f" {wording.counted(summary['stays'], 'stay')}"
+        + (f" ({children:,} under 18, not scored)" if children else "")
+        + f" at a threshold of {wording.risk(summary['policy']['upper'])}.",
+        soft_wrap=True,
+    )
+    table = Table("", Column("Value", justify="right"), "95% interval", box=box.SIMPLE_HEAD)
+    for row in wording.key_figures(summary):
+        table.add_row(*row)
+    console.print(table)
+    for warning in summary["warnings"]:
+        console.print(f"Warning: {warning}", soft_wrap=True)
+    console.print(f"The report is {folder / 'report.html'}", soft_wrap=True)

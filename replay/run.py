@@ -1,0 +1,80 @@
+"""`python -m replay.run`: what the live engine would have done on past stays."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from chart.cohort import read_cohort
+from chart.cohort.options import DataArgument, ReadOptions, reads_cohort
+from chart.errors import UnusableError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+def _policy(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Trying another policy than the model's")
+
+
+@app.command()
+@reads_cohort
+def main(
+    data: DataArgument,
+    reading: ReadOptions,
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("replay-results"),
+    by: Annotated[
+        list[str] | None, typer.Option(help="Also give results by this column.", metavar="COLUMN")
+    ] = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(help="A model folder, if not the shipped one.", envvar="SEPSIS_MODEL"),
+    ] = None,
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], typer.Option(envvar="SEPSIS_DEVICE")
+    ] = "auto",
+    threshold: Annotated[float | None, _policy("Raise at this risk: 0.02 is 2%.")] = None,
+    lower: Annotated[
+        float | None, _policy("Clear under this risk. By default it moves with --threshold.")
+    ] = None,
+    hold_hours: Annotated[float | None, _policy("How long risk stays low before clearing.")] = None,
+    quiet_hours: Annotated[float | None, _policy("How long after clearing not to raise.")] = None,
+    escalation_factor: Annotated[
+        float | None, _policy("Page again at this multiple of the last paged risk.")
+    ] = None,
+) -> None:
+    """Score past stays with the live engine: what it caught, how early and at what cost."""
+    cohort = read_cohort(data, replace(reading, keep=tuple(by or ())))
+
+    from replay import results
+    from replay.drive import replay
+    from replay.evaluation.catching import with_threshold
+    from replay.evaluation.summary import summarise
+    from replay.terminal import progress, tell_what_was_left_out
+    from stream.loading import open_engine
+
+    tell_what_was_left_out(cohort)
+    changes = {
+        "lower": lower,
+        "hold_hours": hold_hours,
+        "quiet_hours": quiet_hours,
+        "escalation_factor": escalation_factor,
+    }
+    try:
+        engine = open_engine(model, device)
+        policy = engine.policy if threshold is None else with_threshold(engine.policy, threshold)
+        engine.policy = replace(policy, **{k: v for k, v in changes.items() if v is not None})
+    except ValueError as error:
+        raise UnusableError("bad_option", str(error)) from None
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)  # its files hold patient data
+
+    with progress("Scoring", len(cohort.events)) as advance:
+        replayed = replay(cohort, engine, advance)
+    results.write_scores(out, cohort, replayed)
+    summary = summarise(cohort, replayed, engine, shipped_model=model is None)
+    results.write_summary(out, summary)
+    results.show(summary, out)
+
+
+if __name__ == "__main__":
+    app(prog_name="python -m replay.run")
