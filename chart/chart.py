@@ -16,7 +16,7 @@ class Chart:
 
     def __init__(self) -> None:
         self.timeline = Timeline()
-        self._amendments: dict[Hashable, tuple[Status, Reading]] = {}
+        self._amendments: list[tuple[Status, Reading]] = []  # and, as final, what was replaced
         self._barred: set[Hashable] = set()
 
     def apply(self, event: Measurements) -> int | None:
@@ -38,7 +38,8 @@ class Chart:
 
     def export(self, encounter_id: str) -> list[Measurements]:
         """Events that bring all that this chart knows into another."""
-        finals: list[tuple[Status, Reading]] = [("final", r) for r in self.timeline.readings()]
+        known = self._amendments.copy()
+        known += [("final", reading) for reading in self.timeline.readings()]
         return [
             Measurements(
                 encounter_id,
@@ -47,17 +48,16 @@ class Chart:
                 [reading.value],
                 None if detail == PLAIN else [detail],
             )
-            for status, reading in [*finals, *self._amendments.values()]
+            for status, reading in known
             for detail in [Detail(reading.result, status, reading.comparator)]
         ]
 
     def _is_new_amendment(self, status: Status, reading: Reading) -> bool:
         time_ms, variable, value, result, _ = reading
         key = (status, time_ms, variable, None if math.isnan(value) else value, result)
-        if key in self._amendments:
-            return False
-        self._amendments[key] = (status, reading)
-        return True
+        is_new = key not in self._barred
+        self._barred.add(key)
+        return is_new
 
     def _add(self, reading: Reading) -> list[Reading]:
         time_ms, variable, value, result, _ = reading
@@ -73,10 +73,12 @@ class Chart:
         same_time = self.timeline.at(time_ms, variable) if result else []
         replaced = [old for old in same_time if old.result == result and old.value != value]
         self._barred.update(("replaced", *old[:4]) for old in replaced)
+        self._amendments += [("final", old) for old in replaced]
         return self._replace(replaced, reading)
 
     def _correct(self, reading: Reading) -> list[Reading]:
         time_ms, variable, _, result, _ = reading
+        self._amendments.append(("corrected", reading))
         replaced = self.timeline.at(time_ms, variable)
         if result:
             self._barred.add(("corrected id", result, variable))
@@ -89,16 +91,18 @@ class Chart:
 
     def _retract(self, reading: Reading) -> list[Reading]:
         time_ms, variable, value, result, _ = reading
+        candidates = (
+            self.timeline.of_result(result) if result else self.timeline.at(time_ms, variable)
+        )
         if result:
             self._barred.add(("retracted id", result, variable))
-            candidates = self.timeline.of_result(result)
-        else:
-            candidates = self.timeline.at(time_ms, variable)
-            # Only the values are barred where they are known: the right one may be entered anew.
-            values = [old.value for old in candidates] if math.isnan(value) else [value]
-            self._barred.update(("value", time_ms, variable, struck) for struck in values)
-            if not values:
-                self._barred.add(("time", time_ms, variable))
+        elif not math.isnan(value):
+            self._barred.add(("value", time_ms, variable, value))
+        elif not candidates:
+            self._barred.add(("time", time_ms, variable))
+        else:  # only the values that are there: the right one may be entered anew
+            return [gone for old in candidates for gone in self._retract(old._replace(result=0))]
+        self._amendments.append(("retracted", reading))
         return self._replace([old for old in candidates if self._is_retracted(old)], None)
 
     def _is_retracted(self, reading: Reading) -> bool:

@@ -1,0 +1,108 @@
+import math
+from itertools import permutations
+
+import pytest
+
+from chart.chart import Chart
+from chart.clock import HOUR_MS
+from tests.support.patients import START_MS, as_event, at
+
+
+def pulse(minute, value=None, **fields):
+    observation = {"code": "HR", "value": value, **fields}
+    return as_event({"encounter_id": "E", "time": at(minute / 60), "observations": [observation]})
+
+
+def chart_of(*events):
+    chart = Chart()
+    for event in events:
+        chart.apply(event)
+    return chart
+
+
+def values(chart):
+    return [reading.value for reading in chart.timeline.readings()]
+
+
+def hourly(chart):
+    return {hour - START_MS // HOUR_MS: row[0] for hour, row in chart.timeline.hours()}
+
+
+def test_an_hours_value_is_its_newest_reading():
+    assert hourly(chart_of(pulse(5, 80), pulse(50, 120), pulse(190, 90))) == {0: 120, 3: 90}
+
+
+def test_one_artefact_in_a_monitors_readings_is_not_the_hours_value():
+    assert hourly(chart_of(pulse(58, 80), pulse(59, 82), pulse(60, 220))) == {0: 82, 1: 82}
+
+
+def test_an_unmeasured_variable_is_not_a_number():
+    assert math.isnan(chart_of(pulse(0, 80)).timeline.newest_hour()[1])
+
+
+def test_a_repeat_changes_nothing():
+    chart = chart_of(pulse(0, 80), pulse(30, 81.3))
+    assert chart.apply(pulse(30, 81.3)) is None
+    assert values(chart) == [80, 81.3]
+
+
+@pytest.mark.parametrize(
+    ("events", "left"),
+    [
+        ([pulse(0, 180), pulse(0, 80, status="corrected")], [80]),
+        ([pulse(0, 180, id="r"), pulse(0, 80, id="r", status="corrected")], [80]),
+        ([pulse(0, 180), pulse(0, 80, id="r", status="corrected")], [80]),
+        ([pulse(0, 180, id="r"), pulse(90, 80, id="r", status="corrected")], [80]),
+        ([pulse(0, 180, id="r"), pulse(0, 70, id="s"), pulse(9, id="r", status="retracted")], [70]),
+        ([pulse(0, 180, id="r"), pulse(9, id="r", code=None, status="retracted")], []),
+        ([pulse(0, 180), pulse(0, 180, status="retracted"), pulse(0, 80)], [80]),
+        ([pulse(0, 180), pulse(0, status="retracted"), pulse(60, 80)], [80]),
+        (
+            [
+                pulse(0, 180, id="r"),
+                pulse(0, 80, id="r", status="corrected"),
+                pulse(0, id="r", status="retracted"),
+            ],
+            [],
+        ),
+    ],
+)
+def test_amendments_hold_in_any_order_and_after_repeats(events, left):
+    for order in permutations(events):
+        assert values(chart_of(*order)) == left
+        assert values(chart_of(*order, *reversed(order))) == left
+        assert values(chart_of(*chart_of(*order).export("other"), *order)) == left
+
+
+def test_a_value_entered_anew_after_a_bare_retraction_counts():
+    retraction = pulse(0, status="retracted")
+    chart = chart_of(pulse(0, 180), retraction, pulse(0, 80), retraction)
+    assert values(chart) == [80]
+    assert values(chart_of(*chart.export("other"), pulse(0, 180))) == [80]
+
+
+@pytest.mark.parametrize("status", ["final", "corrected"])
+def test_the_later_of_two_values_for_one_result_stands_even_if_the_first_is_resent(status):
+    first, second = pulse(0, 90, id="r", status=status), pulse(0, 95, id="r", status=status)
+    chart = chart_of(first, second, first)
+    assert values(chart) == [95]
+    assert values(chart_of(*chart.export("other"), first)) == [95]
+
+
+def test_a_correction_reports_the_time_of_what_it_replaced():
+    chart = chart_of(pulse(0, 180, id="r"), pulse(300, 80))
+    assert chart.apply(pulse(400, 90, id="r", status="corrected")) == START_MS
+
+
+def test_a_comparator_is_kept():
+    (reading,) = chart_of(pulse(0, 200, comparator=">")).timeline.readings()
+    assert (reading.comparator, reading.value) == (">", 200)
+
+
+def test_an_earlier_revision_can_be_read_back():
+    chart = chart_of(pulse(0, 70), pulse(60, 180))
+    revision = chart.timeline.revision
+    chart.apply(pulse(60, 80, status="corrected"))
+    chart.apply(pulse(30, 75))
+    assert [r.value for r in chart.timeline.as_of(revision, 0).readings()] == [70, 180]
+    assert [r.value for r in chart.timeline.as_of(revision, START_MS + 1).readings()] == [180]

@@ -1,0 +1,80 @@
+import pytest
+
+from chart.errors import UnusableError
+from chart.variables import BY_LOINC, BY_NAME, VARIABLES, find_variable
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "unit", "expected"),
+    [
+        ("Temp", 102.2, "[degF]", 39.0),
+        ("Temp", 98.6, "°F", 37.0),
+        ("Temp", 37.04, None, 37.0),
+        ("Creatinine", 176.84, "µmol/L", 2.0),
+        ("Creatinine", 0.09, "mmol/L", 1.02),
+        ("Lactate", 36, "mg/dL", 4.0),
+        ("WBC", 12.5, "K/uL", 12.5),
+        ("WBC", 12.5, "x10^9/L", 12.5),
+        ("WBC", 12500, "{cells}/uL", 12.5),
+        ("Hgb", 134, "g/L", 13.4),
+        ("Hct", 0.48, "L/L", 48),
+        ("FiO2", 40, "%", 0.4),
+        ("FiO2", 40, None, 0.4),
+        ("FiO2", 0.4, "", 0.4),
+        ("PaCO2", 5.3, "kPa", 39.8),
+        ("TroponinI", 45, "ng/L", 0.045),
+        ("HR", 80, "{beats}/min", 80),
+    ],
+)
+def test_a_value_is_converted_to_the_variables_own_unit(name, value, unit, expected):
+    assert BY_NAME[name].convert(value, unit) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "unit", "reason"),
+    [
+        ("Temp", 101.3, "Cel", "out_of_range"),
+        ("Temp", 38.5, "[degF]", "out_of_range"),
+        ("Temp", float("nan"), None, "out_of_range"),
+        ("HR", float("inf"), None, "out_of_range"),
+        ("Creatinine", 88, None, "out_of_range"),
+        ("Calcium", 1.15, None, "out_of_range"),
+        ("FiO2", 4, None, "out_of_range"),
+        ("FiO2", 1, "%", "out_of_range"),
+        ("Lactate", 2, "furlongs", "unknown_unit"),
+        ("HR", 80, "mmHg", "unknown_unit"),
+    ],
+)
+def test_an_unusable_value_is_refused_with_its_reason(name, value, unit, reason):
+    with pytest.raises(UnusableError) as refusal:
+        BY_NAME[name].convert(value, unit)
+    assert refusal.value.reason == reason
+
+
+def test_a_trip_through_fahrenheit_changes_no_temperature():
+    temperature = BY_NAME["Temp"]
+    for tenths in range(300, 430):
+        assert temperature.convert(round(tenths * 0.18 + 32, 1), "[degF]") == tenths / 10
+
+
+@pytest.mark.parametrize("code", ["HR", "hr", " Hr ", "8867-4", "147842"])
+def test_a_variable_is_found_by_name_or_code(code):
+    assert find_variable(code).name == "HR"
+
+
+@pytest.mark.parametrize("code", ["1994-3", "2756-5", "8440-0", "6598-7", "4548-4", "150045"])
+def test_a_look_alike_code_is_not_taken_for_a_variable(code):
+    with pytest.raises(UnusableError):
+        find_variable(code)
+
+
+def test_the_shared_saturation_code_goes_by_its_source():
+    assert find_variable("2708-6").name == "O2Sat"
+    assert find_variable("2708-6", laboratory=True).name == "SaO2"
+
+
+def test_every_loinc_code_has_its_check_digit_and_one_variable():
+    assert len(BY_LOINC) == sum(len(variable.loinc.split()) for variable in VARIABLES)
+    for code in BY_LOINC:
+        digits = [int(digit) for digit in reversed(code.replace("-", ""))]
+        assert sum(digits[::2] + [sum(divmod(2 * d, 10)) for d in digits[1::2]]) % 10 == 0, code
