@@ -22,7 +22,7 @@ def _policy(text: str) -> Any:
 def main(
     data: DataArgument,
     reading: ReadOptions,
-    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("replay-results"),
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("replay-out"),
     by: Annotated[
         list[str] | None, typer.Option(help="Also give results by this column.", metavar="COLUMN")
     ] = None,

@@ -41,7 +41,7 @@ def plan(cohort: Cohort, speed: float, now_ms: int) -> Schedule:
         raise UnusableError(
             "too_long",
             f"every stay lasts over {MAX_LAG_MS // DAY_MS} days, and a worker would reject its"
-            " first events as too old. Check that encounter_id names a stay, not a patient",
+            " first events as too old. If the ids name patients, give --gap-days 2",
         )
     stay = cohort.events["stay"].to_numpy()
     rows = np.flatnonzero(sent[stay])

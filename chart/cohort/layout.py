@@ -52,6 +52,8 @@ class Layout:
 
     def lacks(self) -> str | None:
         """What keeps this from being a table of observations, and how to supply it."""
+        if not (self.columns or self.unused):
+            return "it is empty, or has no header that can be recognised. See --column"
         for role in () if self.is_physionet else ("encounter_id", "time"):
             if role not in self.roles:
                 return f"no {role} column. Name it with --column {role}=NAME"

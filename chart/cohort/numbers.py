@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterable
 from typing import NamedTuple, cast
+from unicodedata import normalize
 
 from chart.errors import UnusableError
 from chart.events import Comparator
 
 MISSING = ("", "na", "n/a", "nan", "nat", "null", "none", "-", "--", ".", "\\n", "#n/a")
 
-_FOLDS = str.maketrans(
-    {"≤": "<=", "≥": ">=", "\N{MINUS SIGN}": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'"}
-)
+_FOLDS = str.maketrans({"≤": "<=", "≥": ">=", "\N{MINUS SIGN}": "-", "\u2019": "'"})
 _VALUE = re.compile(
     r"(?P<comparator>[<>]=?)?\s*"
     r"(?P<number>[-+]?(?:\d{1,3}(?:[ ']\d{3})+(?![\d*^])[\d.,]*|[.,]?\d[\d.,]*)"
@@ -77,4 +76,5 @@ class Numbers:
 
 
 def _match(text: str) -> re.Match[str] | None:
-    return _VALUE.fullmatch(text.translate(_FOLDS)) if len(text) <= _MAX_LENGTH else None
+    plain = normalize("NFKC", text).translate(_FOLDS)
+    return _VALUE.fullmatch(plain) if len(text) <= _MAX_LENGTH else None

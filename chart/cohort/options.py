@@ -57,10 +57,20 @@ class ReadOptions:
     stays: Annotated[
         Path | None, _option("A table with a row per stay: age, sex or other columns.", "FILE")
     ] = None
+    gap_days: Annotated[
+        float | None,
+        _option("Where ids name patients: start a new stay after this silence.", "DAYS"),
+    ] = None
     split: Annotated[
         Literal["all", "test", "train"], _option("Keep only the held-out stays, or only the rest.")
     ] = "all"
     keep: tuple[str, ...] = ()  # further columns that describe a stay; set by code, not by a flag
+
+    def __post_init__(self) -> None:
+        if self.gap_days is not None and not self.gap_days > 0:
+            raise UnusableError("bad_option", "--gap-days must be above 0")
+        if self.sender and not self.site:
+            raise UnusableError("bad_option", "--sender needs --site")
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:
@@ -82,8 +92,8 @@ def reads_cohort(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
-        reading = ReadOptions(**{option.name: given.pop(option.name) for option in shared})
         try:
+            reading = ReadOptions(**{option.name: given.pop(option.name) for option in shared})
             command(reading=reading, **given)
         except UnusableError as error:
             raise SystemExit(f"Error: {error}") from None

@@ -19,6 +19,7 @@ from chart.cohort.stays import Stays, as_text
 from chart.cohort.tables import FILE, ROW, Table, find_tables
 from chart.cohort.times import ORIGIN_MS, Times, is_filled, join_date
 from chart.cohort.values import FIRST_GCS_PART, Values, distinct
+from chart.cohort.visits import cut_at_gaps, first_onsets
 from chart.errors import UnusableError
 from chart.messages import MAX_TEXT_LENGTH
 from chart.splits import is_test
@@ -249,11 +250,18 @@ class Reader:
         events, counts, entry_of = merge(self._pieces, stay_numbers, entry_numbers)
         if split == "all":
             omissions.add(self._readings - len(entry_of), "values", "a repeat of another")
+        elif omissions.largest_first():
+            omissions.note(
+                f"What was left out is counted in all stays, not only the {split} split."
+            )
 
         extents = events.group_by("stay", maintain_order=True).agg(
             first_ms=pl.col("time_ms").min(), end_ms=pl.col("available_ms").max()
         )
         stays = self._stays.table(extents.hstack(kept))
+        if self._options.gap_days:
+            stays, events = cut_at_gaps(stays, events, self._options.gap_days)
+        stays = first_onsets(stays, omissions)
         for name in self._options.keep:
             if fact_name(name) not in stays:
                 raise UnusableError("bad_option", f"there is no column named {name!r}")

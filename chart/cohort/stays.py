@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import polars as pl
 
-from chart.clock import DAY_MS, HOUR_MS
+from chart.clock import HOUR_MS
 from chart.cohort.layout import Layout
 from chart.cohort.omissions import Omissions
 from chart.cohort.tables import ROW
 from chart.cohort.times import ORIGIN_MS, Times, is_filled
+from chart.cohort.visits import YEAR_MS
 from chart.errors import UnusableError
 from chart.messages import MAX_AGE
 
@@ -27,6 +28,7 @@ _FACTS = {
     "age": pl.Float64,
     "sex": pl.String,
     "onset_ms": pl.Int64,
+    "labelled_ms": pl.Int64,  # the onset that a row's SepsisLabel implies
     "start_ms": pl.Int64,
     "born_ms": pl.Int64,
 }
@@ -44,6 +46,7 @@ class Stays:
     def __init__(self, omissions: Omissions) -> None:
         self.numbers: dict[str, int] = {}
         self.labelled = False
+        self._has_onsets = False  # which then overrule any SepsisLabel
         self._omissions = omissions
         self._facts = [pl.DataFrame(schema={"stay": pl.UInt32, "time_ms": pl.Int64, **_FACTS})]
 
@@ -64,7 +67,8 @@ class Stays:
         locate: Callable[[int], str],
     ) -> None:
         """Take in a chunk's facts. `keys` has each row's stay and time_ms."""
-        self.labelled |= "onset" in layout.facts or "SepsisLabel" in layout.facts
+        self._has_onsets |= "onset" in layout.facts
+        self.labelled |= self._has_onsets or "SepsisLabel" in layout.facts
         columns = [chunk[column].alias(name) for name, column in layout.facts.items()]
         found = (
             keys.select("stay", "time_ms", chunk[ROW], *columns)
@@ -86,7 +90,7 @@ class Stays:
             facts["sex"] = self._noting_loss(found["sex"], sex, "female, male or other")
         if "onset" in layout.facts:
             onset = times.read(found["onset"].alias(layout.facts["onset"]))
-            _refuse(found, "onset", onset, "a time", locate)
+            _refuse(found, "onset", onset, "a time (see --time-format)", locate)
             facts["onset_ms"] = onset
         if (label := facts.pop("SepsisLabel", None)) is not None:
             label = label.str.to_lowercase().str.strip_suffix(".0")
@@ -95,7 +99,7 @@ class Stays:
             )
             _refuse(found, "SepsisLabel", septic, "0 or 1", locate)
             onset = found["time_ms"] + LABEL_LEAD_HOURS * HOUR_MS
-            facts.setdefault("onset_ms", onset.set(~septic.fill_null(False), None))
+            facts["labelled_ms"] = onset.set(~septic.fill_null(False), None)
         if layout.is_physionet:
             facts["start_ms"] = pl.repeat(ORIGIN_MS, len(found), dtype=pl.Int64, eager=True)
         self._facts.append(found.select("stay", "time_ms", **facts))
@@ -111,20 +115,19 @@ class Stays:
     def table(self, kept: pl.DataFrame) -> pl.DataFrame:
         """The facts of the stays in `kept`: old (their number so far), first_ms and end_ms."""
         facts = pl.concat(self._facts, how="diagonal_relaxed").sort("time_ms", maintain_order=True)
-        others = [name for name in facts.columns if name not in ("stay", "time_ms", "onset_ms")]
+        if not self._has_onsets:
+            facts = facts.with_columns(onset_ms=pl.col("labelled_ms").min().over("stay"))
+        others = facts.drop("stay", "time_ms", "onset_ms", "labelled_ms").columns
         by_stay = facts.group_by(old="stay").agg(
             pl.col(others).first(ignore_nulls=True),
-            pl.col("onset_ms").min(),
-            onsets=pl.col("onset_ms").drop_nulls().n_unique(),
+            onsets=pl.col("onset_ms").drop_nulls().unique(),
         )
-        if (by_stay["onsets"] > 1).any():
-            self._omissions.note("Where a stay has several onsets, the earliest is used.")
         start = pl.min_horizontal("start_ms", "first_ms")
-        years = ((start - pl.col("born_ms")) / (365.25 * DAY_MS)).floor().clip(0, MAX_AGE)
+        years = ((start - pl.col("born_ms")) / YEAR_MS).floor().clip(0, MAX_AGE)
         return (
             kept.join(by_stay, on="old", how="left", maintain_order="left")
             .with_columns(start_ms=start, age=pl.coalesce("age", years))
-            .drop("old", "first_ms", "born_ms", "onsets")
+            .drop("old", "first_ms", "born_ms")
         )
 
     def _noting_loss(self, given: pl.Series, read: pl.Series, wanted: str) -> pl.Series:

@@ -4,9 +4,10 @@ import csv
 import gzip
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -22,6 +23,7 @@ _SEPARATORS = ",;\t|"
 _TEXT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt")
 _SUFFIXES = (".parquet", ".pq", *_TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in _TEXT_SUFFIXES))
 _FILES_PER_SCAN = 2000
+_PHYSIONET_SETS = {"training_setA": "Hospital=A", "training_setB": "Hospital=B"}
 
 HeaderScore = Callable[[Sequence[str]], int]  # how many of these names mean something
 
@@ -31,6 +33,7 @@ class Header:
     names: tuple[str, ...]
     separator: str | None = None  # None for Parquet
     line: int = 0
+    line_end: str = "\n"
     partitions: tuple[tuple[str, str], ...] = ()  # from folders named key=value
 
     @property
@@ -89,6 +92,7 @@ class Table:
                 has_header=False,
                 separator=header.separator,
                 skip_lines=header.line,
+                eol_char=header.line_end,
                 schema=dict.fromkeys([*header.names, _SURPLUS], pl.String),
                 encoding="utf8-lossy",
                 truncate_ragged_lines=True,
@@ -126,10 +130,11 @@ def find_tables(path: Path, score: HeaderScore, skip: Iterable[Path] = ()) -> li
     read_line = lru_cache(maxsize=256)(lambda line: _best_reading(line, score))
     groups: dict[Header, list[Path]] = {}
     for file in paths:
-        names, separator, line = _read_header(file, read_line)
-        folders = [part.partition("=") for part in file.parts[len(path.parts) : -1] if "=" in part]
-        partitions = tuple((key, value) for key, _, value in folders if key not in names)
-        groups.setdefault(Header(names, separator, line, partitions), []).append(file)
+        header = _read_header(file, read_line)
+        folders = [_PHYSIONET_SETS.get(part, part) for part in file.parts[len(path.parts) : -1]]
+        keyed = dict(folder.split("=", 1) for folder in folders if "=" in folder)
+        partitions = tuple((key, unquote(keyed[key])) for key in keyed if key not in header.names)
+        groups.setdefault(replace(header, partitions=partitions), []).append(file)
     return [Table(header, files) for header, files in groups.items()]
 
 
@@ -149,32 +154,33 @@ def _files_under(folder: Path, skip: Iterable[Path]) -> list[Path]:
 _Line = tuple[int, tuple[str, ...], str]  # its score, its fields and its separator
 
 
-def _read_header(
-    path: Path, read_line: Callable[[str], _Line]
-) -> tuple[tuple[str, ...], str | None, int]:
+def _read_header(path: Path, read_line: Callable[[str], _Line]) -> Header:
     try:
         with path.open("rb") as file:
             head = file.read(MAX_HEAD_BYTES)
         if head.startswith(b"PAR1"):
-            return tuple(pl.scan_parquet(path, glob=False).collect_schema()), None, 0
+            return Header(tuple(pl.scan_parquet(path, glob=False).collect_schema()))
         if head.startswith(b"\x1f\x8b"):
             with gzip.open(path) as unpacked:
                 head = unpacked.read(MAX_HEAD_BYTES)
     except (pl.exceptions.PolarsError, gzip.BadGzipFile, zlib.error, EOFError):
         raise UnusableError("bad_file", f"{path.name} is damaged or cut short") from None
-    if b"\0" in head[:4096] or (b"\r" in head and b"\n" not in head):
+    if b"\0" in head[:16]:  # a workbook, an archive or UTF-16
         raise UnusableError(
             "bad_file", f"{path.name} is neither Parquet nor plain text. Save it as CSV UTF-8"
         )
     best: tuple[_Line, int] = ((0, (), ","), 0)
-    for number, line in enumerate(head.split(b"\n", MAX_TITLE_LINES + 1)[:-1] or [head], 1):
+    line_end = "\n" if b"\n" in head else "\r"
+    for number, line in enumerate(
+        head.split(line_end.encode(), MAX_TITLE_LINES + 1)[:-1] or [head], 1
+    ):
         reading = read_line(line.decode("utf-8-sig", "replace").rstrip("\r"))
         if reading[0] > best[0][0]:
             best = reading, number
         if reading[0] >= 4:  # more than a title or a row of data would reach
             break
     (_, names, separator), number = best
-    return _distinct(names), separator, number
+    return Header(_distinct(names), separator, number, line_end)
 
 
 def _best_reading(line: str, score: HeaderScore) -> _Line:

@@ -120,6 +120,7 @@ class Times:
             for cells in self._all_times():
                 parts = _split(_tidy(cells.cast(pl.String).drop_nulls().unique()))
                 a, b = (parts[name].cast(pl.Int32, strict=False) for name in "ab")
+                _refuse_short_year_first(parts, column)
                 days_first |= (a.is_between(13, 31) & (b <= 12)).any()
                 months_first |= (b.is_between(13, 31) & (a <= 12)).any()
                 only_dots &= (parts["mark"].filter((a <= 31) & (b <= 31)) == ".").all()
@@ -179,6 +180,17 @@ def _split(texts: pl.Series) -> pl.DataFrame:
     spaced = texts.str.replace(_COMPACT, "${1}-${2}-${3} ${4}${5}")
     bare_number = spaced.str.contains(r"^[\d]*[.,]?\d*$")
     return spaced.set(bare_number, None).str.extract_groups(_SPELLED).struct.unnest()
+
+
+def _refuse_short_year_first(parts: pl.DataFrame, column: str) -> None:
+    """Days vary more than years, so many "years" and few "days" betray 24/03/15."""
+    short = parts.filter(pl.all_horizontal(pl.col("a", "b", "c").str.contains(r"^\d\d$")))
+    if short["c"].n_unique() > short["a"].n_unique() and (short["b"] <= "12").all():
+        raise UnusableError(
+            "ambiguous",
+            f"the dates in column {column} may have the year first. Give --date-order, or"
+            " --time-format '%y/%m/%d %H:%M'",
+        )
 
 
 def _month(column: str) -> pl.Expr:

@@ -13,7 +13,7 @@ from replay.evaluation.ranking import thin
 from replay.evaluation.resampling import Resampler
 
 LEAD_MARKS_HOURS = (1, 2, 4, 6)
-USUAL_CUTOFFS = (("NEWS2", 5), ("NEWS2", 7), ("MEWS", 5), ("SIRS", 2), ("qSOFA", 2))
+USUAL_CUTOFFS = {"NEWS2": (5, 7), "MEWS": (5,), "SIRS": (2,), "qSOFA": (2,)}
 
 _LEAD_EDGES_HOURS = (0, 1, 2, 4, 6, 12, 24, 48, np.inf)
 _THRESHOLD_FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2, 3)
@@ -137,7 +137,7 @@ def _count_pages(
     return pages
 
 
-def equal_burden(course: Course, resampler: Resampler) -> Figures:
+def equal_burden(course: Course, policy: Policy, resampler: Resampler) -> Figures:
     """The model beside the bedside scores, inside the window in which controls are observed."""
     outcomes = course.outcomes
     cases, controls = outcomes.cases, outcomes.controls
@@ -146,8 +146,11 @@ def equal_burden(course: Course, resampler: Resampler) -> Figures:
     risk = course.replayed.risk
     peaks = {name: outcomes.peaks(scores) for name, scores in course.scores.items()}
     ranked_controls = np.append(np.sort(peaks[MODEL][controls])[::-1], -np.inf)
+    in_use = (ranked_controls >= policy.upper).sum()
+    nearest = {name: _nearest_cutoff(peaks[name][controls], in_use) for name in USUAL_CUTOFFS}
+    shown = [(n, c) for n, usual in USUAL_CUTOFFS.items() for c in sorted({*usual, nearest[n]})]
     cutoffs = []
-    for name, cutoff in USUAL_CUTOFFS:
+    for name, cutoff in shown:
         reached = peaks[name] >= cutoff
         # The model may alert on as many controls as the score does, and on no more.
         model_reached = peaks[MODEL] > ranked_controls[(reached & controls).sum()]
@@ -155,6 +158,7 @@ def equal_burden(course: Course, resampler: Resampler) -> Figures:
             {
                 "score": name,
                 "cutoff": cutoff,
+                "nearest": cutoff == nearest[name],
                 "controls_alerted_share": reached[controls].mean(),
                 **with_interval("caught_share", reached & cases, cases, resampler),
                 **with_interval("model_caught_share", model_reached & cases, cases, resampler),
@@ -167,6 +171,11 @@ def equal_burden(course: Course, resampler: Resampler) -> Figures:
         "curves": curves,
         "cutoffs": cutoffs,
     }
+
+
+def _nearest_cutoff(control_peaks: NDArray[Any], alerted: int) -> int:
+    cutoffs = range(1, int(control_peaks.max(initial=1)) + 1)
+    return min(cutoffs, key=lambda cutoff: abs((control_peaks >= cutoff).sum() - alerted))
 
 
 def _curve(case_peaks: NDArray[Any], control_peaks: NDArray[Any]) -> Figures:

@@ -83,17 +83,20 @@ def _of_charts(course: Course) -> Iterator[str]:
     cohort = course.cohort
     variable_of = cohort.entries["variable"].to_numpy()[cohort.entry_of]
     stay_starts = cohort.offsets[cohort.first_events[:-1]]
-    for variable in map(BY_NAME.__getitem__, _CORE_VITALS):
-        lacking = 1 - np.logical_or.reduceat(variable_of == variable.index, stay_starts).mean()
-        if lacking > 0.5:
-            yield (
-                f"{lacking:.0%} of stays have no {variable.label}. If the file holds it under"
-                f" another name, map it with --code NAME={variable.name}."
-            )
+    lacking = [
+        variable
+        for variable in map(BY_NAME.__getitem__, _CORE_VITALS)
+        if np.logical_or.reduceat(variable_of == variable.index, stay_starts).mean() < 0.5
+    ]
+    if lacking:
+        yield (
+            f"Most stays have no {', no '.join(variable.label for variable in lacking)}. If the"
+            f" file holds these under other names, map them as in --code NAME={lacking[0].name}."
+        )
     days = (pl.col("end_ms") - pl.col("start_ms")) / (24 * HOUR_MS)
     if (long := cohort.stays.select((days > _LONGEST_STAY_DAYS).mean()).item()) > _NOTABLE_SHARE:
         yield (
             f"{long:.0%} of stays last over {_LONGEST_STAY_DAYS} days, so the id seems to name a"
-            " patient and not a visit. If the file has a visit number, name it with"
-            " --column encounter_id=NAME."
+            " patient and not a visit. Name a column of visit numbers with"
+            " --column encounter_id=NAME, or cut records at their silences with --gap-days 2."
         )

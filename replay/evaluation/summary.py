@@ -66,7 +66,7 @@ def _measure(course: Course, engine: Engine) -> Figures:
             "news2_auroc_interval": discrimination["NEWS2"]["auroc_interval"],
             "discrimination": discrimination,
             "calibration": ranking.calibration(course, resampler),
-            "equal_burden": catching.equal_burden(course, resampler),
+            "equal_burden": catching.equal_burden(course, engine.policy, resampler),
         }
     return figures | {
         "thresholds": catching.thresholds(course, engine.policy),

@@ -1,5 +1,7 @@
 """The report's charts, each drawn from the summary alone."""
 
+from bisect import bisect_left
+
 from chart.variables import BY_NAME
 from replay.evaluation.course import MODEL, Figures
 from replay.report.plot import Axis, Plot
@@ -7,6 +9,7 @@ from replay.report.plot import Axis, Plot
 _UNITS = {"Cel": "°C", "mm[Hg]": "mmHg"}
 _WIDE = 760
 _HEADROOM = 1.1
+_LEAST_RECALL = 0.02
 
 
 def _share(title: str, high: float = 1) -> Axis:
@@ -16,7 +19,7 @@ def _share(title: str, high: float = 1) -> Axis:
 def burden(summary: Figures) -> Plot:
     plot = Plot(
         "Cases caught against controls alerted, for the model and each bedside score",
-        _share("Controls alerted", 0.5),
+        _share("Controls alerted"),
         _share("Cases caught"),
     )
     for name, curve in reversed(summary["equal_burden"]["curves"].items()):
@@ -35,19 +38,17 @@ def roc(summary: Figures) -> Plot:
 
 
 def precision_recall(summary: Figures) -> Plot:
-    curves = {name: figures["curve"] for name, figures in summary["discrimination"].items()}
-    # The first few events make precision leap about, and would flatten all the rest.
-    steady = [
-        precision
-        for curve in curves.values()
-        for precision, recall in zip(curve["precision"], curve["recall"], strict=True)
-        if recall >= 0.02
-    ]
-    top = min(1, 1.3 * max(steady))
+    recalls, precisions = {}, {}
+    for name, figures in summary["discrimination"].items():
+        curve = figures["curve"]
+        # Over the first few events precision leaps about, and would flatten all the rest.
+        steady = bisect_left(curve["recall"], _LEAST_RECALL)
+        recalls[name], precisions[name] = curve["recall"][steady:], curve["precision"][steady:]
+    top = min(1, _HEADROOM * max(map(max, precisions.values())))
     plot = Plot("Precision against recall", _share("Recall"), _share("Precision", top))
-    plot.level("guide", curves[MODEL]["precision"][-1])
-    for name, curve in reversed(curves.items()):
-        plot.add(name.lower(), curve["recall"], curve["precision"], name, dots=name != MODEL)
+    plot.level("guide", precisions[MODEL][-1])
+    for name in reversed(recalls):
+        plot.add(name.lower(), recalls[name], precisions[name], name, dots=name != MODEL)
     return plot
 
 
@@ -87,7 +88,7 @@ def timeline(example: Figures, policy: Figures) -> list[Plot]:
         low, high = min(*values, variable.normal[0]), max(*values, variable.normal[1])
         margin = 0.1 * (high - low)
         title = f"{name}, {_UNITS.get(variable.unit, variable.unit)}"
-        axis = Axis(low - margin, high + margin, title, most_ticks=3)
+        axis = Axis(low - margin, high + margin, title, most_ticks=4)
         plots.append(Plot(variable.label, Axis(start, end, most_ticks=12), axis, _WIDE, 84))
         plots[-1].add("vital", vital["hours"], values, dots=True)
     plots.append(risk)

@@ -62,9 +62,9 @@ def opening(summary: Figures) -> list[str]:
         else "No stay in this cohort is septic."
     )
     early = (
-        f"In those, the first alert came a median of {lead['median_hours']:,.1f} hours ahead, and"
-        f" for the middle half {lead['lower_quartile_hours']:,.1f} to"
-        f" {lead['upper_quartile_hours']:,.1f} hours."
+        f"The first alert came a median of {lead['median_hours']:,.1f} hours ahead; half came"
+        f" between {lead['lower_quartile_hours']:,.1f} and {lead['upper_quartile_hours']:,.1f}"
+        " hours ahead."
         if summary["caught"]
         else "So there is no lead time to measure."
     )
