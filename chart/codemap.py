@@ -154,13 +154,12 @@ def validate(kind: type[_TableT], fields: object, path: Path, *place: str) -> _T
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        lines = [
-            ".".join(map(str, [*place, *problem["loc"]]))
-            + f": {problem['msg'].removeprefix('Value error, ')}".replace(
-                "Extra inputs are not permitted", "not a known key"
-            )
-            for problem in error.errors()
-        ]
+        lines = []
+        for problem in error.errors():
+            key = ".".join(map(str, [*place, *problem["loc"]]))
+            unknown = problem["type"] == "extra_forbidden"
+            cause = "not a known key" if unknown else problem["msg"].removeprefix("Value error, ")
+            lines.append(f"{key}: {cause}" if key else cause)
         raise SiteFileError("\n  ".join([f"{path}:", *lines])) from None
 
 

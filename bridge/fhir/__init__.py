@@ -1,0 +1,1 @@
+"""FHIR R4: resources, their meaning and the HTTP endpoint."""

@@ -1,0 +1,212 @@
+"""Observations as results, with what they inherit from their panel and their report."""
+
+from collections.abc import Iterator
+
+from bridge import vocabulary as words
+from bridge.facts import Digest, Remark, Results, Subject, Version, Withdrawal
+from bridge.fhir.entries import MAX_DEPTH, Entries, Entry
+from bridge.fhir.people import subject_of
+from bridge.fhir.resources import Component, Concept, Finding, Reference, Specimen
+from bridge.readings import Interpreter, Meaning, settle
+from bridge.times import Clock
+from bridge.vocabulary import Coding, Context
+from chart.errors import UnusableError
+from chart.events import Status
+from chart.messages import MAX_TEXT_LENGTH
+
+_STATUSES: dict[str | None, Status] = {
+    **dict.fromkeys(("final", "preliminary", "unknown", None), "final"),
+    **dict.fromkeys(("amended", "corrected"), "corrected"),
+    **dict.fromkeys(("cancelled", "entered-in-error"), "retracted"),
+}
+_LABORATORY = frozenset({"laboratory", "LAB", "BG", "CH", "HM"})
+_MAX_CODINGS = 16
+_ISSUED_TIME = Remark("noted", "issued_time", "a result with no time of its own took `issued`")
+
+_Lineage = list[tuple[Entry, Finding]]  # an Observation, then the panels and reports that hold it
+
+
+class Findings:
+    def __init__(
+        self, entries: Entries, interpreter: Interpreter, clock: Clock, now_ms: int, digest: Digest
+    ) -> None:
+        self._entries, self._interpreter, self._clock = entries, interpreter, clock
+        self._now_ms, self._digest = now_ms, digest
+        self._groups: dict[tuple[Subject, int], Results] = {}
+        self._results: list[Results] = []
+        self._holders = {
+            member: entry
+            for entry in entries.all
+            if isinstance(entry.content, Finding)
+            for reference in (*entry.content.result, *entry.content.has_member)
+            if (member := entries.find(reference, entry))
+        }
+
+    def read(self, entry: Entry, finding: Finding) -> None:
+        if entry.kind == "Observation":
+            self._read_observation(self._lineage(entry))
+        elif _STATUSES.get(finding.status) == "retracted":
+            for reference in finding.result:
+                if not self._entries.find(reference, entry):
+                    self._withdraw_reference(reference, entry, finding)
+
+    def withdraw(self, entry: Entry, subject: Subject, time_ms: int | None = None) -> None:
+        if version := self._version(entry, preliminary=False, replaces=True):
+            self._groups.clear()  # what comes later in the document must follow it
+            fact = Withdrawal(subject, time_ms or self._now_ms, version, entry.where)
+            self._digest.facts.append(fact)
+
+    def finish(self) -> None:
+        for results in self._results:
+            remarks = self._digest.remarks
+            results.observations = settle(results.observations, remarks, results.where)
+
+    def _withdraw_reference(self, reference: Reference, report: Entry, finding: Finding) -> None:
+        _, is_observation, rest = (reference.reference or "").rpartition("Observation/")
+        if is_observation and (resource_id := rest.partition("/")[0]):
+            absent = Entry("Observation", None, report.where, resource_id)
+            subject = subject_of(self._entries, report, finding.subject, finding.encounter)
+            self.withdraw(absent, subject, self._clock.try_read(finding.effective))
+
+    def _lineage(self, entry: Entry) -> _Lineage:
+        lineage: _Lineage = []
+        member: Entry | None = entry
+        while member and isinstance(member.content, Finding) and len(lineage) < MAX_DEPTH:
+            lineage.append((member, member.content))
+            member = self._holders.get(member) or member.container
+        return lineage
+
+    def _read_observation(self, lineage: _Lineage) -> None:
+        (entry, finding), remarks = lineage[0], self._digest.remarks
+        if finding.status == "registered":
+            detail = "the result is only registered"
+            remarks.append(Remark("skipped", "no_result", detail, "", entry.where))
+            return
+        if (status := _STATUSES.get(finding.status)) is None:
+            raise UnusableError("bad_status", "Observation.status is not a known status")
+        if any(_STATUSES.get(holder.status) == "retracted" for _, holder in lineage[1:]):
+            status = "retracted"
+        specimen = self._specimen(lineage)
+        parts = list(self._meanings(finding, _context(lineage, specimen), entry.where))
+        version = self._version(
+            entry, finding.status == "preliminary", status != "final" or entry.method == "PUT"
+        )
+        if status == "retracted" and version and (parts or not finding.code):
+            written = next((held.effective for _, held in lineage if held.effective), None)
+            time_ms = self._clock.try_read(written) or self._clock.try_read(finding.issued)
+            self.withdraw(entry, self._subject(lineage), time_ms)
+            return
+        found = []
+        for meaning, part in parts:
+            text, units = _value(part, meaning)
+            result_id = version and version.observation_id
+            found += self._interpreter.observe(
+                meaning, text, units, status, result_id, remarks, entry.where
+            )
+        if found:
+            results = self._group(self._subject(lineage), self._time(lineage, specimen), entry)
+            results.observations += found
+            results.versions += [version] if version else []
+
+    def _group(self, subject: Subject, time_ms: int, entry: Entry) -> Results:
+        if not (subject.patient or subject.visit):
+            raise UnusableError("no_subject", "the Observation names no Patient and no Encounter")
+        if (subject, time_ms) not in self._groups:
+            results = self._groups[subject, time_ms] = Results(
+                subject, time_ms, [], [], entry.where
+            )
+            self._results.append(results)
+            self._digest.facts.append(results)
+        return self._groups[subject, time_ms]
+
+    def _meanings(
+        self, finding: Finding, context: Context, where: str
+    ) -> Iterator[tuple[Meaning, Component]]:
+        # A panel's own code says nothing once its parts carry the values.
+        heading = (finding.component or finding.has_member) and not _has_value(finding)
+        for part in finding.component if heading else [finding, *finding.component]:
+            meaning = self._interpreter.meaning(_codings(part.code), context)
+            if isinstance(meaning, Meaning):
+                yield meaning, part
+            else:
+                self._digest.remarks.append(meaning._replace(where=where))
+
+    def _version(self, entry: Entry, preliminary: bool, replaces: bool) -> Version | None:
+        owner = entry.container
+        if entry.id and (owner is None or owner.id):
+            name = f"{owner.id}#{entry.id}" if owner else entry.id
+        elif entry.content and entry.content.identifier and entry.content.identifier[0].value:
+            name = f"{entry.content.identifier[0].system}|{entry.content.identifier[0].value}"
+        else:
+            return None
+        key = str(self._entries.logical("Observation", name, ""))[-MAX_TEXT_LENGTH:]
+        return Version(key, key, preliminary, replaces)
+
+    def _subject(self, lineage: _Lineage) -> Subject:
+        patient = next((held.subject for _, held in lineage if held.subject), None)
+        encounter = next((held.encounter for _, held in lineage if held.encounter), None)
+        return subject_of(self._entries, lineage[0][0], patient, encounter)
+
+    def _specimen(self, lineage: _Lineage) -> Specimen | None:
+        for entry, held in lineage:
+            listed = held.specimen if isinstance(held.specimen, list) else [held.specimen]
+            found = self._entries.find(listed[0], entry) if len(listed) == 1 else None
+            if found and isinstance(found.content, Specimen):
+                return found.content
+        return None
+
+    def _time(self, lineage: _Lineage, specimen: Specimen | None) -> int:
+        drawn = specimen and specimen.collection and specimen.collection.collected_date_time
+        stated = [text for text in (*(held.effective for _, held in lineage), drawn) if text]
+        issued = [held.issued for _, held in lineage if held.issued]
+        if not stated and not issued:
+            raise UnusableError("no_time", "the Observation has no effective or issued time")
+        # A bare date gives way to a time of that same day.
+        written = (stated or issued)[0]
+        written = next((t for t in stated + issued if t.startswith(f"{written}T")), written)
+        if written not in stated:
+            self._digest.remarks.append(_ISSUED_TIME)
+        return self._clock.read(written)
+
+
+def _context(lineage: _Lineage, specimen: Specimen | None) -> Context:
+    types = specimen.type.codes if specimen and specimen.type else []
+    kind = next((words.SPECIMENS[code] for code in types if code in words.SPECIMENS), None)
+    categories = {code for _, held in lineage for each in held.category for code in each.codes}
+    panels = {code for _, held in lineage if held.code for code in held.code.codes}
+    laboratory = kind or categories & _LABORATORY or panels & words.BLOOD_GAS_PANELS
+    return Context(bool(laboratory) and "vital-signs" not in categories, kind)
+
+
+def _codings(concept: Concept | None) -> tuple[Coding, ...]:
+    if concept is None:
+        return ()
+    codings = tuple(
+        Coding(each.code.strip()[:200], (each.system or "")[:200], (each.display or "")[:60])
+        for each in concept.coding[:_MAX_CODINGS]
+        if each.code
+    )
+    return codings or ((Coding(concept.text[:200]),) if concept.text else ())
+
+
+def _has_value(part: Component) -> bool:
+    simple = part.value_quantity or part.value_string or part.value_codeable_concept
+    return bool(simple) or part.value_integer is not None
+
+
+def _value(part: Component, meaning: Meaning) -> tuple[str, tuple[str, ...]]:
+    """The value as text, and the spellings of its unit."""
+    if part.data_absent_reason:
+        return "", ()
+    if (quantity := part.value_quantity) and quantity.value is not None:
+        units = tuple(unit[:100] for unit in (quantity.code, quantity.unit) if unit)
+        return f"{quantity.comparator or ''}{quantity.value}", units
+    if concept := part.value_codeable_concept:
+        known = words.GCS_ANSWERS.get(meaning.target.name, ())
+        texts = [t for each in concept.coding for t in (each.code, each.display) if t]
+        texts += [concept.text] if concept.text else []
+        understood = (t for t in texts if t in known or t.lower() in words.AVPU_WORDS)
+        return next(understood, concept.text or "a concept"), ()
+    if part.value_integer is not None:
+        return str(part.value_integer), ()
+    return part.value_string or ("a range" if part.value_range or part.value_ratio else ""), ()

@@ -1,0 +1,90 @@
+"""The FHIR resources with which the endpoint answers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from bridge.facts import Remark
+from bridge.fhir.resources import KINDS
+
+MAX_ISSUES = 1000
+
+_SEVERITIES = {"lost": "error", "noted": "warning", "skipped": "information"}
+_ISSUE_TYPES = {
+    "bad_json": "structure",
+    "bad_field": "structure",
+    "not_fhir": "structure",
+    "too_deep": "too-costly",
+    "too_large": "too-long",
+    "too_slow": "timeout",
+    "unavailable": "transient",
+    "internal": "exception",
+    "unauthorised": "login",
+    "forbidden": "forbidden",
+    "not_found": "not-found",
+    "not_json": "not-supported",
+    "no_subject": "required",
+    "no_time": "required",
+    "no_unit": "required",
+    "unknown_unit": "code-invalid",
+}
+
+
+def operation_outcome(remarks: Sequence[Remark]) -> dict[str, Any]:
+    gravest = sorted(remarks, key=lambda remark: list(_SEVERITIES).index(remark.severity))
+    issues = [_issue(remark) for remark in gravest[:MAX_ISSUES]]
+    fine = {"severity": "information", "code": "informational", "diagnostics": "accepted"}
+    return {"resourceType": "OperationOutcome", "issue": issues or [fine]}
+
+
+def _issue(remark: Remark) -> dict[str, Any]:
+    usual = "value" if remark.severity == "lost" else "informational"
+    issue: dict[str, Any] = {
+        "severity": _SEVERITIES[remark.severity],
+        "code": _ISSUE_TYPES.get(remark.reason, usual),
+        "details": {"text": remark.reason},
+        "diagnostics": f"{remark.item}: {remark.detail}" if remark.item else remark.detail,
+    }
+    return issue | {"expression": [remark.where]} if remark.where else issue
+
+
+def bundle_response(kind: str, entries: int, remarks: Sequence[Remark]) -> dict[str, Any]:
+    """The answer to a batch or a transaction: a status, and any outcome, for each entry."""
+    by_entry = defaultdict(list)
+    for remark in remarks:
+        by_entry[remark.where.partition("]")[0].removeprefix("Bundle.entry[")].append(remark)
+    responses = []
+    for position in range(entries):
+        own = by_entry.get(str(position), [])
+        lost = any(remark.severity == "lost" for remark in own)
+        response: dict[str, Any] = {"status": "422 Unprocessable Entity" if lost else "200 OK"}
+        if own:
+            response["outcome"] = operation_outcome(own)
+        responses.append({"response": response})
+    bundle = {"resourceType": "Bundle", "type": f"{kind}-response"}
+    return {**bundle, "entry": responses} if responses else bundle
+
+
+def capability_statement() -> dict[str, Any]:
+    def interactions(*codes: str) -> list[dict[str, str]]:
+        return [{"code": code} for code in codes]
+
+    resources = [
+        {
+            "type": kind,
+            "interaction": interactions("create", "update")
+            + interactions("delete") * (kind in ("Observation", "Encounter")),
+        }
+        for kind in KINDS
+    ]
+    rest = {"mode": "server", "resource": resources}
+    return {
+        "resourceType": "CapabilityStatement",
+        "status": "active",
+        "date": "2027-01-02",
+        "kind": "instance",
+        "implementation": {"description": "Takes results and visits for sepsis alerting"},
+        "fhirVersion": "4.0.1",
+        "format": ["json"],
+        "rest": [{**rest, "interaction": interactions("batch", "transaction")}],
+    }

@@ -1,0 +1,151 @@
+"""The OBX segments of one patient, as results."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from bridge import vocabulary as words
+from bridge.facts import Digest, Remark, Results, Subject, Version
+from bridge.hl7.message import Message, Segment, components, first, text_of
+from bridge.readings import Meaning, label, settle
+from bridge.times import Clock
+from bridge.vocabulary import Coding, Context
+from chart.errors import UnusableError
+from chart.events import Status
+from chart.variables import BY_NAME
+
+_STATUSES: dict[str, Status] = {
+    **dict.fromkeys(("F", "P", "R", "S", "B", "V", ""), "final"),
+    **dict.fromkeys(("C", "A"), "corrected"),
+    **dict.fromkeys(("D", "W"), "retracted"),
+}
+_PRELIMINARY = frozenset("PRS")
+_WITHOUT_VALUE = frozenset("XIUNO")
+_UNTRUSTED_FLAGS = frozenset({"INV", "NAV", "QUES", "CAL", "TEST", "DEMO"})
+_LABORATORY_SECTIONS = frozenset({"BG", "CH", "HM", "LAB"})
+_BLOOD_GAS = frozenset({"pH", "PaCO2", "BaseExcess"})
+_VITAL_SIGNS = frozenset({"HR", "Resp", "SBP", "BP"})
+_NOT_MEASURED = frozenset({"ED", "RP", "NA", "MA"})
+_CODED = frozenset({"CE", "CWE", "CNE"})
+_MESSAGE_TIME = Remark("noted", "message_time", "a result with no time of its own took MSH-7")
+
+
+@dataclass(slots=True)
+class Order:
+    """An OBR segment, with the ORC, SPM and numbered OBX segments that belong to it."""
+
+    orc: Segment
+    obr: Segment
+    spm: Segment
+    results: list[tuple[int, Segment]] = field(default_factory=list)
+
+
+def read_order(
+    order: Order, subject: Subject, message: Message, clock: Clock, digest: Digest
+) -> None:
+    interpreter, remarks = message.sender.interpreter, digest.remarks
+    context = _context(order, message)
+    filler = first(order.obr[3]) or first(order.orc[3]) or first(order.obr[2])
+    by_time: dict[int, Results] = {}
+    for number, obx in order.results:
+        meaning = interpreter.meaning(_codings(obx[3]), context)
+        if isinstance(meaning, Remark):
+            remarks.append(meaning)
+            continue
+        where = f"OBX {number}"
+        letter = (first(obx[11]) or first(order.obr[25]).replace("A", "P")).upper()
+        if objection := _objection(obx, letter):
+            remarks.append(objection._replace(item=label(meaning.coding), where=where))
+            continue
+        written = first(obx[14]) or first(order.obr[7]) or first(order.spm[17])
+        if not written:
+            remarks.append(_MESSAGE_TIME)
+        try:
+            time_ms = clock.read(written or first(message.header[7]))
+        except UnusableError as error:
+            remarks.append(Remark("lost", error.reason, str(error), "", where))
+            continue
+        status = _STATUSES[letter]
+        result_id, lasting = _identify(filler, meaning, first(obx[4]), time_ms)
+        found = interpreter.observe(
+            meaning, _value(obx, meaning), _units(obx[6]), status, result_id, remarks, where
+        )
+        if not found:
+            continue
+        if time_ms not in by_time:
+            by_time[time_ms] = Results(subject, time_ms, [], [], where)
+        by_time[time_ms].observations += found
+        if result_id and lasting and letter != "R":
+            version = Version("", result_id, letter in _PRELIMINARY)
+            by_time[time_ms].versions.append(version)
+    for results in by_time.values():
+        results.observations = settle(results.observations, remarks, results.where)
+        if results.observations:
+            digest.facts.append(results)
+
+
+def _objection(obx: Segment, letter: str) -> Remark | None:
+    if letter in _WITHOUT_VALUE:
+        return Remark("skipped", "no_result", f"status {letter} carries no new value")
+    if letter not in _STATUSES:
+        return Remark("lost", "bad_status", "OBX-11 is not a known result status")
+    if _STATUSES[letter] == "retracted":
+        return None
+    if obx[8] and not _UNTRUSTED_FLAGS.isdisjoint(map(first, obx[8].upper().split("~"))):
+        return Remark("skipped", "flagged", "OBX-8 marks the value as invalid, doubtful or a test")
+    if obx[2] in _NOT_MEASURED:
+        return Remark("skipped", "bad_value", "the value is a document, a link or a waveform")
+    return None
+
+
+def _identify(filler: str, meaning: Meaning, sub_id: str, time_ms: int) -> tuple[str | None, bool]:
+    """A result's id within its encounter, and whether it holds whatever time the result has."""
+    code = meaning.coding
+    repeats = BY_NAME[meaning.names[0]].bedside or code.system.lower() in words.MDC_SYSTEMS
+    if repeats and not filler:
+        return None, False  # so that a deleted reading can be entered anew at the same time
+    result_id = f"{filler[:100]}|{code.code[:80]}|{sub_id[:40]}"
+    # A monitor, or a standing order for observations, uses one order number for all its readings.
+    return (result_id, True) if filler and not repeats else (f"{result_id}|{time_ms}", False)
+
+
+def _context(order: Order, message: Message) -> Context:
+    specimen = words.SPECIMENS.get((first(order.spm[4]) or first(order.obr[15])).upper())
+    meaning = message.sender.interpreter.meaning
+    meanings = [meaning(_codings(obx[3]), words.BEDSIDE) for _, obx in order.results]
+    names = {found.target.name for found in meanings if isinstance(found, Meaning)}
+    laboratory = names.isdisjoint(_VITAL_SIGNS) and bool(
+        specimen
+        or names & _BLOOD_GAS
+        or first(order.obr[24]) in _LABORATORY_SECTIONS
+        or first(order.obr[4]) in words.BLOOD_GAS_PANELS
+    )
+    return Context(laboratory, specimen)
+
+
+@lru_cache(maxsize=8192)
+def _codings(field: str) -> tuple[Coding, ...]:
+    parts = [text_of(part) for part in components(field, 6)]
+    codings = tuple(Coding(parts[at], parts[at + 2], parts[at + 1]) for at in (0, 3) if parts[at])
+    return codings or ((Coding(parts[1]),) if parts[1] else ())
+
+
+@lru_cache(maxsize=1024)
+def _units(field: str) -> tuple[str, ...]:
+    code, name, _, other_code = map(text_of, components(field, 4))
+    if code.endswith("10") and name[:1].isdigit():  # 10^9/L, sent without escaping its caret
+        return (f"{code}^{name}",)
+    return tuple(unit for unit in (code, other_code, name) if unit)
+
+
+def _value(obx: Segment, meaning: Meaning) -> str:
+    value = obx[5].strip("~")
+    if "^" not in value or "~" in value:
+        return text_of(value)
+    parts = [text_of(part) for part in components(value, 4)]
+    if meaning.target.name == "AVPU":
+        return next((part for part in parts if part.lower() in words.AVPU_WORDS), parts[0])
+    if obx[2] in _CODED:
+        return parts[0] or parts[1]
+    if obx[2] == "SN" or not parts[0].strip("<>="):
+        return " ".join(part for part in parts if part)
+    return value

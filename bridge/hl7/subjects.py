@@ -1,0 +1,56 @@
+"""Whom the PID, PV1 and MRG segments name."""
+
+from bridge.facts import Id, Setting, Subject
+from bridge.hl7.message import Segment, components, first, text_of
+from bridge.site import Sender
+from bridge.times import parse_birth
+from chart.events import Sex
+
+RECORD_NUMBERS = frozenset({"MR", "MRN"})
+# These must not reach Kafka, and are too often filled with a placeholder to link records by.
+PRIVATE_NUMBERS = frozenset({"SS", "SSN", "USSSA", "DL", "PPN"})
+MAX_IDS = 16
+
+_SEXES: dict[str, Sex] = {"F": "female", "M": "male", "O": "other", "A": "other", "X": "other"}
+_SETTINGS: dict[str, Setting] = {
+    "I": "inpatient",
+    "B": "inpatient",
+    "E": "emergency",
+    "O": "other",
+    "R": "other",
+    "P": "planned",
+}
+
+
+def read_ids(field: str, sender: Sender) -> tuple[Id, ...]:
+    """The ids in a CX field, medical record numbers first."""
+    ids: list[Id] = []
+    records = 0
+    for repetition in field.split("~")[:MAX_IDS] if field else ():
+        number, _, _, authority, kind = components(repetition, 5)
+        namespace, _, universal = authority.partition("&")
+        number, namespace, kind = text_of(number), text_of(namespace), kind.strip().upper()
+        if not number or kind in PRIVATE_NUMBERS or namespace in PRIVATE_NUMBERS:
+            continue
+        found = sender.identify(number, namespace, universal and first(universal))
+        if kind in RECORD_NUMBERS:
+            ids.insert(records, found)
+            records += 1
+        else:
+            ids.append(found)
+    return tuple(ids)
+
+
+def read_subject(pid: Segment, pv1: Segment, sender: Sender, facility: str) -> Subject:
+    ward, room, bed = map(first, components(pv1[3], 3))
+    return Subject(
+        read_ids(pid[3], sender) or read_ids(pid[2], sender),
+        read_ids(pv1[19], sender)[:1],
+        next(iter(read_ids(pid[18], sender)), None),
+        parse_birth(pid[7].strip()),
+        _SEXES.get(pid[8].strip()[:1].upper()),
+        _SETTINGS.get(first(pv1[2]).upper()),
+        ward or None,
+        f"{room}-{bed}" if room and bed else room or bed or None,
+        facility,
+    )

@@ -1,0 +1,1 @@
+"""Which encounter a message is about."""

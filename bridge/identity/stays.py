@@ -1,0 +1,215 @@
+"""A patient's visits over time: which one a result belongs to, and which are one stay."""
+
+from datetime import date
+
+from bridge.facts import Move
+from bridge.identity.records import Ledger, Patient, Visit
+from chart.clock import DAY_MS, HOUR_MS, to_datetime
+from chart.events import Action
+from chart.messages import MAX_AGE, EncounterMessage, ObservationMessage
+
+Event = ObservationMessage | EncounterMessage
+
+MAX_VISITS = 32
+AFTER_DISCHARGE_MS = 2 * HOUR_MS  # discharge times are often backdated
+ADMISSION_GAP_MS = 12 * HOUR_MS  # from leaving the emergency department to reaching a ward
+SAME_STAY_MS = 2 * DAY_MS  # a visit with no news for longer is not taken to run into the next
+_MAX_STAMPS = 16
+_RANKS = {"inpatient": 2, "emergency": 2, None: 1, "other": 1, "planned": 0}
+
+
+class Stays:
+    def __init__(self, ledger: Ledger, events: list[Event]) -> None:
+        self._ledger, self._events = ledger, events
+
+    def of(self, patient: Patient) -> list[Visit]:
+        self._ledger.load((Visit, name) for name in patient.visits)
+        return [visit for name in patient.visits if (visit := self._ledger.get(Visit, name))]
+
+    def owner(self, visit: Visit) -> Patient | None:
+        patient = self._ledger.get(Patient, visit.patient) if visit.patient else None
+        return patient and self._ledger.survivor(patient)
+
+    def assign(self, visit: Visit, patient: Patient) -> None:
+        if (former := self.owner(visit)) and visit.name in former.visits:
+            former.visits.remove(visit.name)
+        visit.patient = patient.name
+        patient.visits.append(visit.name)
+        if len(patient.visits) > MAX_VISITS:
+            ranked = sorted(self.of(patient), key=lambda v: (_in_a_bed(v), v.last_ms))
+            patient.visits = [kept.name for kept in ranked[-MAX_VISITS:]]
+
+    def at(self, patient: Patient, time_ms: int) -> Visit | None:
+        """The visit that a patient was in at a time, or else is in now."""
+        best, best_rank = None, None
+        for visit in self.of(patient):
+            expected = visit.setting == "planned" and not visit.admitted
+            if visit.merged_into or visit.ended == "cancel" or expected:
+                continue
+            began = visit.start_ms <= time_ms
+            if visit.ended:
+                end_ms = visit.status_ms or visit.last_ms
+                if not began or time_ms > end_ms + AFTER_DISCHARGE_MS:
+                    continue
+                fit = 2 if time_ms <= end_ms else 0
+            else:
+                fit = 2 if began else 1
+            rank = (not visit.provisional, fit, _RANKS[visit.setting], visit.start_ms)
+            if best_rank is None or rank > best_rank:
+                best, best_rank = visit, rank
+        return best
+
+    def join_neighbours(self, visit: Visit, time_ms: int, from_outpatient: bool = False) -> None:
+        """Make one stay of a visit, the results that awaited it, and the emergency before it."""
+        patient = self.owner(visit)
+        if patient is None or visit.provisional or visit.ended == "cancel":
+            return
+        for other in self.of(patient):
+            if other is visit or other.ended == "cancel":
+                continue
+            if other.provisional:
+                if visit.setting != "planned" and _overlap(other, visit):
+                    self.merge(other, visit, time_ms)
+            elif _leads_to(other, visit):
+                self.merge(other, visit, time_ms)
+            elif _leads_to(visit, other):
+                self.merge(visit, other, time_ms)
+            elif from_outpatient and not other.ended and other.last_ms >= time_ms - SAME_STAY_MS:
+                self.merge(other, visit, time_ms)
+
+    def merge(self, source: Visit, target: Visit, time_ms: int, retire: bool = False) -> None:
+        target = self._ledger.survivor(target)
+        if source.merged_into or source is target:
+            return
+        source.merged_into = target.name
+        if not (retire or source.provisional):
+            target.members = [*target.members, source.name, *source.members][-MAX_VISITS:]
+        target.start_ms = min(target.start_ms, source.start_ms)
+        time = to_datetime(time_ms)
+        self._events.append(
+            EncounterMessage(encounter_id=source.name, time=time, action="merge", into=target.name)
+        )
+
+    def merge_patients(self, source: Patient, target: Patient, time_ms: int) -> None:
+        """One person had two records. If both are in hospital now, so are the two visits one."""
+        ours, theirs = self.at(target, time_ms), self.at(source, time_ms)
+        for visit in self.of(source):
+            self.assign(visit, target)
+        source.merged_into = target.name
+        target.ids += [known for known in source.ids if known not in target.ids][:MAX_VISITS]
+        target.born, target.sex = target.born or source.born, target.sex or source.sex
+        if ours and theirs and not (ours.ended or theirs.ended):
+            if ours.provisional or (_in_a_bed(theirs) and not _in_a_bed(ours)):
+                ours, theirs = theirs, ours
+            self.merge(theirs, ours, time_ms)
+
+    def change_status(self, visit: Visit, move: Move) -> tuple[Action, int] | None:
+        """Note an admit, end or reopening; returns what its stay is to be told, and at what time.
+
+        The worker goes by event time. A real change whose time is backdated to before the last
+        one is therefore moved to just after it, and a resend or a straggler is dropped.
+        """
+        action, time_ms = move.action, move.time_ms
+        if action == "in_progress":
+            action = "reopen" if visit.ended else "admit"
+        if action not in ("admit", "discharge", "reopen", "cancel"):
+            return None
+        ended = action if action in ("discharge", "cancel") else None
+        if ended != visit.ended and visit.status_ms is not None:
+            if move.stamp in visit.stamps or _is_older(move.recorded_ms, visit.recorded_ms):
+                return None
+            newer = _is_older(visit.recorded_ms, move.recorded_ms)
+            backdated = visit.ended == "discharge" and time_ms <= visit.status_ms
+            if action == "admit" and backdated and not newer:
+                return None
+            # A time far ahead was a typing error, which the worker refused.
+            if move.recorded_ms is None or visit.status_ms <= move.recorded_ms + HOUR_MS:
+                time_ms = max(time_ms, visit.status_ms + 1)
+        if ended or visit.ended or visit.status_ms is None:
+            visit.status_ms = time_ms
+        if move.stamp and move.stamp not in visit.stamps:
+            visit.stamps = [*visit.stamps, move.stamp][-_MAX_STAMPS:]
+        if not _is_older(move.recorded_ms, visit.recorded_ms):
+            visit.recorded_ms = move.recorded_ms or visit.recorded_ms
+        visit.ended = ended
+        visit.admitted = visit.admitted or not ended
+        return None if ended and self.goes_on_without(visit) else (action, time_ms)
+
+    def goes_on_without(self, visit: Visit) -> bool:
+        """Whether another visit of the same stay still holds the patient when this one ends."""
+        stay = self._ledger.survivor(visit)
+        members = [stay, *(self._ledger.get(Visit, name) for name in stay.members)]
+        others = [other for other in members if other and other is not visit and not other.ended]
+        if visit.ended == "cancel":
+            return bool(others)
+        if visit.setting == "inpatient":
+            return False
+        return any(other.setting == "inpatient" for other in others) or (
+            visit is not stay and stay in others and visit.setting == "other"
+        )
+
+    def announce(
+        self,
+        visit: Visit,
+        time_ms: int,
+        action: Action | None = None,
+        ward: str | None = None,
+        bed: str | None = None,
+    ) -> str | None:
+        """Tell the worker of an action, or else of a change of age, sex or patient, if any."""
+        patient = self.owner(visit)
+        age, sex, name = None, None, None
+        time = to_datetime(time_ms)
+        if patient:
+            age, sex, name = _age(patient.born, time.date()), patient.sex, patient.name
+        told_age, told_sex, told_name = visit.announced or (None, None, name)
+        # A result from before the last birthday is no news.
+        older = age is not None and told_age == age + 1 and time_ms < visit.last_ms
+        if action or (told_sex, told_name) != (sex, name) or (told_age != age and not older):
+            self._events.append(
+                EncounterMessage(
+                    encounter_id=visit.name,
+                    time=time,
+                    action=action or "update",
+                    age=age,
+                    sex=sex,
+                    patient_id=name,
+                    ward=ward,
+                    bed=bed,
+                )
+            )
+            told_age = age
+        visit.announced = (told_age, sex, name)
+        return name
+
+
+def _age(born: date | None, day: date) -> int | None:
+    """In whole years: a finer figure would give the birth date away."""
+    if born is None:
+        return None
+    years = day.year - born.year - ((day.month, day.day) < (born.month, born.day))
+    return years if 0 <= years <= MAX_AGE else None
+
+
+def _is_older(time_ms: int | None, than_ms: int | None) -> bool:
+    return time_ms is not None and than_ms is not None and time_ms < than_ms
+
+
+def _in_a_bed(visit: Visit) -> bool:
+    return not visit.ended and visit.setting in ("inpatient", "emergency")
+
+
+def _overlap(provisional: Visit, visit: Visit) -> bool:
+    if visit.ended and provisional.last_ms > (visit.status_ms or visit.last_ms):
+        return False
+    return provisional.last_ms >= visit.start_ms - SAME_STAY_MS
+
+
+def _leads_to(emergency: Visit, admission: Visit) -> bool:
+    if emergency.setting != "emergency" or admission.setting != "inpatient":
+        return False
+    if emergency.start_ms > admission.start_ms:
+        return False
+    if emergency.ended:
+        return admission.start_ms <= (emergency.status_ms or emergency.last_ms) + ADMISSION_GAP_MS
+    return admission.start_ms <= emergency.last_ms + SAME_STAY_MS

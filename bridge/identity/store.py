@@ -1,0 +1,52 @@
+"""The bridge's records on Redis. Several bridges may share them."""
+
+from collections.abc import Sequence
+
+from bridge.identity.records import FORMAT_VERSION, Issue, Key, Ledger
+from bridge.running import DAY_SECONDS, check_format
+from stream.redis_store import RedisStore
+from stream.settings import Settings
+
+# Each key has three arguments: what was read, what to write (or nothing), and seconds to live.
+_COMMIT = """
+for i, key in ipairs(KEYS) do
+  if (redis.call('GET', key) or '') ~= ARGV[3 * i - 2] then return 0 end
+end
+for i, key in ipairs(KEYS) do
+  local value, seconds = ARGV[3 * i - 1], ARGV[3 * i]
+  if value == '' then redis.call('EXPIRE', key, seconds)
+  else redis.call('SET', key, value, 'EX', seconds) end
+end
+return 1
+"""
+
+
+class IdentityStore:
+    """Its methods, and its ledgers', raise redis.RedisError."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._prefix = f"{settings.namespace}:bridge:"
+        self._client = RedisStore(settings).client
+        self._commit = self._client.register_script(_COMMIT)
+
+    def check(self) -> None:
+        seconds = self._settings.marker_days * DAY_SECONDS
+        check_format(self._client, f"{self._prefix}format", FORMAT_VERSION, seconds)
+
+    def ledger(self) -> Ledger:
+        return Ledger(self._fetch)
+
+    def commit(self, ledger: Ledger, changes: dict[Key, bytes]) -> bool:
+        """Write its changes, unless another bridge has changed what it read."""
+        arguments: list[bytes | int] = []
+        for key, fetched in ledger.fetched.items():
+            days = self._settings.idle_days if key[0] is Issue else self._settings.marker_days
+            arguments += (fetched or b"", changes.get(key, b""), max(1, int(days * DAY_SECONDS)))
+        return bool(self._commit([self._name(key) for key in ledger.fetched], arguments))
+
+    def _fetch(self, keys: Sequence[Key]) -> list[bytes | None]:
+        return list(self._client.mget([self._name(key) for key in keys]))
+
+    def _name(self, key: Key) -> str:
+        return f"{self._prefix}{key[0].__name__.lower()}:{key[1]}"

@@ -1,0 +1,202 @@
+"""Takes digests from every connection, and answers each once Kafka has its events."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+import structlog
+from prometheus_client import CollectorRegistry, Counter, Gauge
+from redis import RedisError
+
+from bridge.facts import Digest, Remark
+from bridge.identity.records import Ledger
+from bridge.identity.resolver import first_keys, resolve
+from bridge.identity.stays import Event
+from bridge.identity.store import IdentityStore
+from chart.errors import UnusableError
+from chart.messages import EncounterMessage
+from chart.variables import BY_NAME
+from stream.health import Health
+from stream.kafka import KAFKA_ERRORS, REQUEST_SECONDS, Publisher, ensure_topics
+from stream.message import Message
+from stream.settings import Settings, Topic
+
+log = structlog.get_logger(__name__)
+
+_PROBE_SECONDS = 2
+_INLINE_BYTES = 64 * 1024  # larger input is read on a thread, so that others are still answered
+_MAX_ATTEMPTS = 20
+_BEDSIDE = frozenset(name for name, variable in BY_NAME.items() if variable.bedside)
+_encode = msgspec.json.Encoder().encode
+
+
+class Receipt(NamedTuple):
+    """What became of a message."""
+
+    events: int = 0
+    remarks: tuple[Remark, ...] = ()
+    refusal: UnusableError | None = None  # nothing of it was taken; or, if unavailable, not surely
+
+    @property
+    def problems(self) -> list[Remark]:
+        if self.refusal:
+            return [Remark("lost", self.refusal.reason, str(self.refusal))]
+        return [remark for remark in self.remarks if remark.severity == "lost"]
+
+    @property
+    def failed(self) -> bool:
+        return not self.events and bool(self.problems)
+
+
+@dataclass(eq=False)
+class _Job:
+    digest: Digest
+    done: asyncio.Future[Receipt]
+    receipt: Receipt = field(default_factory=Receipt)
+
+
+class Intake:
+    def __init__(self, settings: Settings, health: Health, registry: CollectorRegistry) -> None:
+        self._settings, self._health = settings, health
+        self._store = IdentityStore(settings)
+        self._publisher = Publisher(settings)
+        self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
+        self._prepared = False
+        self._messages = Counter(
+            "sepsis_bridge_messages", "Messages answered", ["format", "outcome"], registry=registry
+        )
+        self._events = Counter("sepsis_bridge_events", "Events published", registry=registry)
+        self._remarks = Counter(
+            "sepsis_bridge_remarks",
+            "Items lost, skipped or taken on an assumption",
+            ["severity", "reason"],
+            registry=registry,
+        )
+        self._last_event = Gauge(
+            "sepsis_bridge_last_event_timestamp_seconds",
+            "When a message last gave an event",
+            ["format"],
+            registry=registry,
+        )
+
+    async def take(self, format_name: str, size: int, read: Callable[[], Digest]) -> Receipt:
+        """Read a message and publish its events. Never raises."""
+        try:
+            digest = read() if size <= _INLINE_BYTES else await asyncio.to_thread(read)
+        except UnusableError as error:
+            receipt = Receipt(refusal=error)
+        except Exception:
+            receipt = _internal_error()
+        else:
+            receipt = Receipt(0, tuple(digest.remarks))
+            if digest.facts:
+                job = _Job(digest, asyncio.get_running_loop().create_future())
+                self._jobs.put_nowait(job)
+                receipt = await job.done
+        return self.count(format_name, receipt)
+
+    def count(self, format_name: str, receipt: Receipt) -> Receipt:
+        problems = receipt.problems
+        outcome = "refused" if receipt.failed else "partial" if problems else "accepted"
+        if receipt.refusal and receipt.refusal.reason == "unavailable":
+            outcome = "unavailable"
+        self._messages.labels(format_name, outcome).inc()
+        for remark in problems if receipt.refusal else receipt.remarks:
+            self._remarks.labels(remark.severity, remark.reason).inc()
+        if problems:
+            log.warning(f"left_out_{problems[0].reason}", detail=problems[0].detail)
+        if receipt.events:
+            self._events.inc(receipt.events)
+            self._last_event.labels(format_name).set_to_current_time()
+        return receipt
+
+    async def work(self) -> None:
+        """One batch at a time, so that each message meets the identities that earlier ones left."""
+        try:
+            while True:
+                jobs = [await self._jobs.get()]
+                while not self._jobs.empty():
+                    jobs.append(self._jobs.get_nowait())
+                try:
+                    await self._publish(jobs)
+                except (RedisError, *KAFKA_ERRORS) as error:
+                    service = self._note_outage(error)
+                    refusal = UnusableError(
+                        "unavailable", f"{service} is not answering: send again"
+                    )
+                    for job in jobs:
+                        job.receipt = Receipt(refusal=refusal)
+                for job in jobs:
+                    if not job.done.done():
+                        job.done.set_result(job.receipt)
+        finally:
+            await self._publisher.close()
+
+    async def _publish(self, jobs: list[_Job]) -> None:
+        """Resolve, publish, then remember: after a crash in between, a resend says it all anew."""
+        await self._prepare()
+        for _ in range(_MAX_ATTEMPTS):
+            ledger, messages = await asyncio.to_thread(self._resolve, jobs)
+            if messages:
+                await self._publisher.publish(messages)
+            changes = ledger.changes()
+            if not changes or await asyncio.to_thread(self._store.commit, ledger, changes):
+                return
+        raise RedisError("other bridges kept changing the same records")
+
+    def _resolve(self, jobs: list[_Job]) -> tuple[Ledger, list[Message]]:
+        ledger = self._store.ledger()
+        messages: list[Message] = []
+        ledger.load(key for job in jobs for key in first_keys(job.digest))
+        for job in jobs:
+            digest = Digest(job.digest.sender, job.digest.facts, list(job.digest.remarks))
+            try:
+                events = resolve(digest, ledger)
+                messages += map(self._addressed, events)
+            except RedisError:
+                raise
+            except Exception:  # it may have left the ledger half changed: start again without it
+                job.receipt = _internal_error()
+                return self._resolve([other for other in jobs if other is not job])
+            job.receipt = Receipt(len(events), tuple(digest.remarks))
+        return ledger, messages
+
+    def _addressed(self, event: Event) -> Message:
+        topic: Topic = "encounters"
+        if not isinstance(event, EncounterMessage):
+            topic = "vitals" if any(o.code in _BEDSIDE for o in event.observations) else "labs"
+        return Message(self._settings.topic(topic), event.encounter_id.encode(), _encode(event))
+
+    async def watch(self) -> None:
+        """Keep health true to Kafka and Redis while no message comes."""
+        while True:
+            try:
+                await self._prepare()
+                await asyncio.to_thread(self._store.check)
+                async with asyncio.timeout(REQUEST_SECONDS):
+                    producer = await self._publisher.connect()
+                    if not await producer.client.force_metadata_update():
+                        raise ConnectionError
+                self._health.note_progress()
+            except (RedisError, *KAFKA_ERRORS) as error:
+                self._note_outage(error)
+            await asyncio.sleep(_PROBE_SECONDS)
+
+    async def _prepare(self) -> None:
+        if not self._prepared:
+            await asyncio.to_thread(self._store.check)
+            await ensure_topics(self._settings)
+            self._prepared = True
+
+    def _note_outage(self, error: BaseException) -> str:
+        service = "Redis" if isinstance(error, RedisError) else "Kafka"
+        self._health.waiting_for = service.lower()
+        log.warning(f"waiting_for_{service.lower()}", error=type(error).__name__)
+        return service
+
+
+def _internal_error() -> Receipt:
+    log.exception("cannot_handle_message")
+    return Receipt(refusal=UnusableError("internal", "the bridge failed on this message"))

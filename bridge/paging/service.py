@@ -1,0 +1,83 @@
+"""The pager as a service. Of several, one works and the others stand by."""
+
+import asyncio
+import contextlib
+
+import structlog
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector
+from redis import RedisError
+
+from bridge.paging.courier import Courier, new_session
+from bridge.paging.dispatch import Dispatcher, Metrics
+from bridge.paging.inbox import Inbox
+from bridge.paging.routes import TRIAL, Routes
+from bridge.paging.store import PagerStore, TurnLostError
+from bridge.running import binding, run_until_stopped
+from bridge.settings import PagerSettings
+from stream.health import Health, health_routes
+from stream.kafka import KAFKA_ERRORS
+from stream.store import StoreUnavailableError
+
+log = structlog.get_logger(__name__)
+
+_RETRY_SECONDS = 0.5
+
+
+def run(settings: PagerSettings, routes: Routes) -> None:
+    run_until_stopped(lambda: _serve(settings, routes))
+
+
+async def _serve(settings: PagerSettings, routes: Routes) -> None:
+    health, registry = Health(), CollectorRegistry()
+    ProcessCollector(registry=registry)
+    metrics, store = Metrics(registry), PagerStore(settings)
+    metrics.silent.set(TRIAL in routes.receivers)
+    application = web.Application()
+    application.add_routes(health_routes(health, registry))
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        with binding(settings.pager_host, settings.pager_port, "SEPSIS_PAGER_PORT"):
+            await web.TCPSite(runner, settings.pager_host, settings.pager_port).start()
+        if TRIAL in routes.receivers:
+            log.warning("silent_trial", detail="no receivers file is given: nobody will be paged")
+        async with new_session() as http:
+            couriers = {n: Courier(n, to, http, store) for n, to in routes.receivers.items()}
+            while True:
+                await _take_turn(settings, routes, store, couriers, metrics, health)
+                await asyncio.sleep(_RETRY_SECONDS)
+    finally:
+        with contextlib.suppress(RedisError):
+            store.release()
+        await runner.cleanup()
+
+
+async def _take_turn(
+    settings: PagerSettings,
+    routes: Routes,
+    store: PagerStore,
+    couriers: dict[str, Courier],
+    metrics: Metrics,
+    health: Health,
+) -> None:
+    """Work from the stored state until something fails; the next turn starts from it again."""
+    try:
+        if (state := await asyncio.to_thread(store.claim)) is None:
+            health.note_progress()
+            return
+        metrics.active.set(1)
+        inbox = Inbox(settings)
+        try:
+            await Dispatcher(settings, routes, store, state, couriers, metrics).run(inbox, health)
+        finally:
+            metrics.active.set(0)
+            await inbox.close()
+    except* TurnLostError:
+        log.warning("turn_lost")
+    except* (RedisError, StoreUnavailableError) as errors:
+        health.waiting_for = "redis"
+        log.warning("waiting_for_redis", error=type(errors.exceptions[0]).__name__)
+    except* KAFKA_ERRORS as errors:
+        health.waiting_for = "kafka"
+        log.warning("waiting_for_kafka", error=type(errors.exceptions[0]).__name__)

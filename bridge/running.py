@@ -1,0 +1,60 @@
+"""What the bridge and the pager share as long-running services."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import structlog
+
+from stream.logs import configure_logs
+from stream.store import UnfitStoreError
+
+DAY_SECONDS = 86_400
+
+
+def run_until_stopped(service: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run a service until SIGTERM or SIGINT cancels it."""
+
+    async def supervise() -> None:
+        task = asyncio.create_task(service())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    configure_logs()
+    try:
+        asyncio.run(supervise())
+    except (UnfitStoreError, CannotListenError) as error:
+        raise SystemExit(str(error)) from None
+    except Exception:
+        structlog.get_logger(__name__).exception("crashed")  # a traceback could quote a message
+        raise SystemExit(1) from None
+
+
+class CannotListenError(Exception):
+    pass
+
+
+@contextmanager
+def binding(host: str, port: int, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotListenError(
+            f"Cannot listen on {host}:{port} ({setting}): {error.strerror}"
+        ) from None
+
+
+def check_format(client: Any, key: str, version: int, seconds: float) -> None:
+    """Refuse records of another format, and mark ours."""
+    stored = client.get(key)
+    if stored not in (None, b"%d" % version):
+        raise UnfitStoreError(
+            f"{key} in Redis is {stored.decode(errors='replace')}, and this release reads format"
+            f" {version}; upgrade it, or use another SEPSIS_NAMESPACE"
+        )
+    client.set(key, version, ex=max(1, int(seconds)))

@@ -1,0 +1,65 @@
+"""The bridge as a service: MLLP on one port; FHIR, health and metrics on another."""
+
+import asyncio
+from contextlib import AsyncExitStack, closing
+
+import structlog
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
+
+from bridge.fhir.endpoint import FhirEndpoint
+from bridge.hl7.mllp import MllpServer
+from bridge.intake import Intake
+from bridge.running import binding, run_until_stopped
+from bridge.settings import BridgeSettings
+from bridge.site import Site
+from stream.health import Health, health_routes
+
+log = structlog.get_logger(__name__)
+
+_HANDSHAKE_SECONDS = 10
+_SHUTDOWN_SECONDS = 1
+
+
+def run(settings: BridgeSettings, site: Site) -> None:
+    run_until_stopped(lambda: _serve(settings, site))
+
+
+async def _serve(settings: BridgeSettings, site: Site) -> None:
+    health, registry = Health(), CollectorRegistry()
+    ProcessCollector(registry=registry)
+    intake = Intake(settings, health, registry)
+    mllp, fhir = MllpServer(settings, site, intake), FhirEndpoint(settings, site, intake)
+    gauge = Gauge("sepsis_bridge_connections", "Open connections", ["format"], registry=registry)
+    gauge.labels("hl7").set_function(lambda: len(mllp.connections))
+    gauge.labels("fhir").set_function(lambda: len(fhir.connections))
+
+    application = web.Application(client_max_size=settings.bridge_max_bytes)
+    application.add_routes([*health_routes(health, registry), *fhir.routes()])
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
+    await runner.setup()
+    assert runner.server is not None
+    host, mllp_host = settings.bridge_host, settings.mllp_host or settings.bridge_host
+    listeners = (
+        (mllp.connections.guard(mllp.protocol), mllp_host, settings.mllp_port, "MLLP"),
+        (fhir.connections.guard(runner.server), host, settings.bridge_port, "BRIDGE"),
+    )
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
+        for factory, address, port, name in listeners:
+            tls = settings.tls(check_clients=name == "MLLP")
+            with binding(address, port, f"SEPSIS_{name}_PORT"):
+                server = await asyncio.get_running_loop().create_server(
+                    factory,
+                    address,
+                    port,
+                    ssl=tls,
+                    ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None,
+                )
+            stack.enter_context(closing(server))
+        log.info(
+            "listening",
+            mllp=f"{mllp_host}:{settings.mllp_port}",
+            fhir=f"{'https' if tls else 'http'}://{host}:{settings.bridge_port}/fhir",
+        )
+        await asyncio.gather(intake.work(), intake.watch())

@@ -1,0 +1,192 @@
+"""The pager as a process, on real Kafka and Redis, with stand-in receivers."""
+
+import json
+import time
+from datetime import datetime
+
+from fhir.resources.R4B.bundle import Bundle
+from standardwebhooks import Webhook
+
+from chart.clock import HOUR_MS, now_ms
+from tests.bridge.services import ROUTING_KEY, SECRET, action, alert, start_pager
+from tests.support.waiting import wait_for
+
+EPISODE = [("raised", 1), ("escalated", 2), ("cleared", 3)]
+
+
+def only(receiver, kind="webhook", keys=""):
+    return f'fallback = "all"\n{keys}\n{receiver.table("all", kind)}'
+
+
+def episode(name="e", **fields):
+    return [alert(name, sequence, kind, **fields) for kind, sequence in EPISODE]
+
+
+def ids(pages):
+    return [page["id"] for page in pages]
+
+
+def wait_until_idle(pager, records):
+    wait_for(lambda: pager.metric("sepsis_pager_records_total") >= records)
+    time.sleep(1.5)  # the gauge below is set once a second
+    wait_for(lambda: pager.metric("sepsis_pager_waiting") == 0)
+
+
+def test_a_webhook_is_signed_routed_retried_and_in_order(cluster, receivers):
+    icu, rest = receivers(), receivers()
+    icu.script = [(500, {}), (307, {"Location": rest.url}), (429, {"Retry-After": "3"})]
+    pager = start_pager(
+        cluster, f'fallback = "rest"\nwards.icu = "icu"{icu.table("icu")}{rest.table("rest")}'
+    )
+    cluster.send("alerts", [b"{not an alert", *episode(), *episode(), alert("lost", ward="Annex")])
+    assert ids(icu.wait_for(3)) == ["e-1", "e-2", "e-3"]
+    assert ids(rest.wait_for(1)) == ["lost-1"]
+    assert icu.requests[3].at - icu.requests[2].at >= 3
+    for request in icu.requests:
+        assert (
+            Webhook(SECRET).verify(request.body, request.headers)["id"]
+            == request.headers["webhook-id"]
+        )
+    assert pager.metric("sepsis_pager_records_total", outcome="unreadable") == 1
+    assert "HOSP" not in pager.log + pager.get("/metrics")[1]
+
+
+def test_a_dead_receiver_holds_up_no_other_and_loses_nothing_even_to_a_kill(cluster, receivers):
+    dead, alive = receivers(), receivers()
+    dead.status = 503
+    dead.awake.clear()
+    routes = f'fallback = ["dead", "alive"]{dead.table("dead")}{alive.table("alive")}'
+    pager = start_pager(cluster, routes)
+    alerts = [each for number in range(20) for each in episode(f"e{number}")[:2]]
+    cluster.send("alerts", alerts)
+    alive.wait_for(40)
+    wait_for(lambda: pager.metric("sepsis_pager_sent_total") == 40)
+    pager.kill()
+    dead.awake.set()
+    wait_for(lambda: len(dead.requests) >= 16)
+    dead.status = 200
+    pager = start_pager(cluster, routes)
+    cluster.send("alerts", alerts)
+    assert sorted(ids(dead.wait_for(40)), key=lambda name: int(name[1:-2])) == ids(alerts)
+    wait_until_idle(pager, 40)
+    assert len(alive.taken) == 40
+
+
+def test_after_an_outage_only_a_patient_still_at_risk_is_paged_and_once(fragile, hook):
+    cluster, _ = fragile
+    cluster.send("alerts", [*episode("over"), *episode("open", minutes_ago=180)[:2], alert("seen")])
+    cluster.send("actions", [action(episode="seen")])
+    pager = start_pager(cluster, only(hook, keys="settle_seconds = 0.5"))
+    (page,) = hook.wait_for(1)
+    assert (page["id"], page["summary"][-16:]) == ("open-2", "(As of 3 h ago.)")
+    wait_until_idle(pager, 7)
+    cluster.store.client.flushall()
+    hook.wait_for(2)
+    wait_until_idle(pager, 14)
+    assert ids(hook.taken) == ["open-2", "open-2"]
+
+
+def test_old_alerts_wait_for_a_worker_that_is_still_catching_up(cluster, hook):
+    pager = start_pager(cluster, only(hook, keys="settle_seconds = 0"))
+    cluster.store.note_current({"vitals:0": now_ms() - HOUR_MS})
+    time.sleep(2)
+    over = episode("over", minutes_ago=60)
+    cluster.send("alerts", [over[0], alert("open", minutes_ago=60), alert("fresh")])
+    assert ids(hook.wait_for(1)) == ["fresh-1"]
+    cluster.send("alerts", over[1:])
+    wait_for(lambda: pager.metric("sepsis_pager_records_total") == 5)
+    cluster.store.note_current({"vitals:0": now_ms() + 10_000})
+    wait_until_idle(pager, 5)
+    assert ids(hook.taken) == ["fresh-1", "open-1"]
+
+
+def test_a_standby_takes_over_and_reminds_only_of_what_nobody_answered(cluster, hook):
+    routes = only(hook, keys="remind_minutes = 0.08")
+    first, second = start_pager(cluster, routes), start_pager(cluster, routes)
+    assert [pager.metric("sepsis_pager_active") for pager in (first, second)] == [1, 0]
+    cluster.send_all(
+        [
+            ("actions", action(episode="seen")),
+            ("alerts", alert("seen")),
+            ("alerts", alert("missed")),
+        ]
+    )
+    wait_for(lambda: first.metric("sepsis_pager_sent_total") >= 2)
+    first.kill()
+    reminder = hook.wait_for(3)[2]
+    assert (reminder["kind"], reminder["alert_id"]) == ("reminder", "missed-1")
+    assert reminder["id"] != "missed-1"
+    wait_until_idle(second, 0)
+    assert len(hook.taken) == 3
+
+
+def check_pagerduty_event(event):
+    """The Events API v2 contract, as PagerDuty documents it."""
+    assert event["routing_key"] == ROUTING_KEY
+    assert 0 < len(event["dedup_key"]) <= 255
+    assert event["event_action"] in ("trigger", "acknowledge", "resolve")
+    assert event.keys() <= {"routing_key", "event_action", "dedup_key", "payload"}
+    if event["event_action"] == "trigger":
+        payload = event["payload"]
+        assert 0 < len(payload["summary"]) <= 1024
+        assert payload["source"]
+        assert payload["severity"] in ("critical", "error", "warning", "info")
+        assert datetime.fromisoformat(payload["timestamp"]).tzinfo
+
+
+def test_pagerduty_gets_a_new_key_for_an_escalation_and_no_identifiers(cluster, hook):
+    start_pager(cluster, only(hook, "pagerduty"))
+    raised, *later = episode(summary="x" * 2000)
+    cluster.send("alerts", [raised])
+    hook.wait_for(1)
+    cluster.send("actions", [action()])
+    hook.wait_for(2)
+    cluster.send("alerts", later)
+    events = hook.wait_for(5)
+    for event in events:
+        check_pagerduty_event(event)
+    keys = list(dict.fromkeys(event["dedup_key"] for event in events))
+    assert [(event["event_action"], keys.index(event["dedup_key"])) for event in events] == [
+        *(("trigger", 0), ("acknowledge", 0), ("trigger", 1)),
+        *(("resolve", 0), ("resolve", 1)),
+    ]
+    assert "secret" not in json.dumps(events)
+    assert "HOSP" not in json.dumps(events)
+
+
+def test_a_fhir_server_gets_valid_assessments_and_one_flag_an_episode(cluster, hook):
+    start_pager(cluster, only(hook, "fhir"))
+    unknown = alert("u", patient_id=None, encounter_id="Encounter/e1", summary="")
+    cluster.send("alerts", episode())
+    hook.wait_for(3)
+    cluster.send("alerts", [unknown])
+    bundles = [
+        [entry.resource for entry in Bundle.model_validate(b).entry] for b in hook.wait_for(4)
+    ]
+    assessments, flags = zip(*bundles, strict=True)
+    assert [flag.status for flag in flags] == ["active", "active", "inactive", "active"]
+    assert (len({flag.id for flag in flags[:3]}), len({each.id for each in assessments})) == (1, 4)
+    assert float(assessments[0].prediction[0].probabilityDecimal) == 4.1
+    subject = assessments[0].subject.identifier
+    assert (subject.system, subject.value) == ("urn:oid:1.2.3", "P-secret")
+    assert flags[3].encounter.reference == "Encounter/e1"
+    assert hook.requests[0].headers["Authorization"] == "Bearer token"
+
+
+def test_the_silent_trial_records_and_its_end_pages_those_still_at_risk(cluster, hook):
+    pager = start_pager(cluster)
+    cluster.send("alerts", [*episode("over"), alert("open")])
+    wait_for(lambda: pager.metric("sepsis_pager_sent_total") == 4)
+    pager.popen.terminate()
+    assert pager.popen.wait(60) == 0
+    assert (pager.log.count("would_have_sent"), "HOSP" in pager.log) == (4, False)
+    trial = cluster.start("-m", "bridge", "trial")
+    trial.popen.wait(60)
+    assert sorted(ids(map(json.loads, trial.log.splitlines()))) == [
+        "open-1",
+        "over-1",
+        "over-2",
+        "over-3",
+    ]
+    wait_until_idle(start_pager(cluster, only(hook)), 0)
+    assert ids(hook.wait_for(1)) == ["open-1"]
