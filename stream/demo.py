@@ -1,49 +1,33 @@
-"""`make demo`: a simulated ward through the real engine, with its alerts in the terminal."""
+"""`make demo`: a simulated ward through the real engine, in the terminal and on the ward board."""
 
-import time
-from itertools import groupby
+import contextlib
+import sys
+from typing import Annotated
 
-from rich.console import Console
-from rich.text import Text
+import typer
 
-from alerts.record import Alert
-from chart.clock import HOUR_MS, now_ms
-from stream.keeper import Keeper
-from stream.loading import open_engine
-from stream.memory_store import MemoryStore
-from stream.simulation import simulate_ward, simulated_patients
-
-_BEDS = 12
-_HOURS = 36
-_SECONDS_AN_HOUR = 0.2
-_STYLES = {"raised": "bold red", "escalated": "bold magenta", "cleared": "green"}
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-def main() -> None:
-    console = Console(highlight=False, soft_wrap=True)
-    console.print(f"A simulated ward: {_BEDS} beds, {_HOURS} hours. No real patients.\n")
-    keeper = Keeper(open_engine(), MemoryStore())
-    start_ms = (now_ms() // HOUR_MS - _HOURS - 1) * HOUR_MS
-    arrivals = simulate_ward(simulated_patients(_BEDS), start_ms, _HOURS)
-    alerts: list[Alert] = []
-    for _, hour in groupby(arrivals, key=lambda arrival: arrival[0] // HOUR_MS):
-        outcome, _ = keeper.keep([event for _, event in hour])
-        alerts += outcome.alerts
-        for alert in outcome.alerts:
-            console.print(_show(alert))
-        if console.is_terminal:
-            time.sleep(_SECONDS_AN_HOUR)
-    paged = len({alert.encounter_id for alert in alerts})
-    console.print(f"{len(arrivals)} events scored; {paged} of {_BEDS} simulated patients alerted.")
+@app.command()
+def demo(
+    serve: Annotated[
+        bool | None,
+        typer.Option(help="Keep the ward running on the board. The default on a terminal."),
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="If it is taken, a free one is used.")
+    ] = 6066,
+) -> None:
+    """Run a simulated ward through the engine and print its alerts. Needs no Kafka or Redis."""
+    with contextlib.suppress(KeyboardInterrupt):
+        from stream.board.demo_ward import DemoWard
 
-
-def _show(alert: Alert) -> Text:
-    heading = (f"{alert.time:%H:%M}  {alert.kind.upper()}", _STYLES[alert.kind])
-    text = Text.assemble(heading, f"  {alert.summary}\n")
-    for reason in alert.contributors:
-        text.append(f"       {reason.share:4.0%}  {reason.text}, at {reason.time:%H:%M}\n", "dim")
-    return text
+        ward = DemoWard()
+        ward.run_the_past()
+        if sys.stdout.isatty() if serve is None else serve:
+            ward.serve(port)
 
 
 if __name__ == "__main__":
-    main()
+    app()

@@ -7,11 +7,13 @@ import structlog
 from aiohttp import web
 
 from model.folder import load_model
+from stream.board.server import listen, worker_application
+from stream.board.settings import BoardSettings, is_loopback
 from stream.health import Health, health_routes
 from stream.loading import build_engine
 from stream.metrics import Metrics
 from stream.redis_store import RedisStore
-from stream.settings import Settings, read_settings
+from stream.settings import read_settings
 from stream.store import UnfitStoreError
 from stream.worker import Worker
 
@@ -20,19 +22,21 @@ log = structlog.get_logger(__name__)
 
 async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> None:
     """Run until asked to stop. Raises SystemExit with the cause where a person must step in."""
-    settings = read_settings(Settings)
+    settings = read_settings(BoardSettings)
     try:
+        if address is not None:
+            settings.check_bind(address[0])
         model = load_model(settings.model)
         engine = build_engine(model, settings.device, cache_bytes=settings.cache_mb << 20)
         store = RedisStore(settings)
+        application = worker_application(settings, engine)
     except ValueError as error:
         raise SystemExit(str(error)) from None
     health = Health()
     metrics = Metrics(settings, model, health)
     if address is not None:
-        application = web.Application()
         application.add_routes(health_routes(health, metrics.registry))
-        await _listen(application, *address)
+        await _listen(application, settings, *address)
     # A full collection walks every cached chart, and the engine makes no cycles worth that.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
@@ -44,10 +48,14 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
     log.info("stopped")
 
 
-async def _listen(application: web.Application, host: str, port: int) -> None:
-    runner = web.AppRunner(application, access_log=None)
-    await runner.setup()
+async def _listen(
+    application: web.Application, settings: BoardSettings, host: str, port: int
+) -> None:
+    tls = settings.board_tls()
     try:
-        await web.TCPSite(runner, host, port).start()
+        await listen(application, host, port, tls=tls)
     except OSError as error:
         raise SystemExit(f"{error.strerror}; choose another port with --web-port") from None
+    log.info("serving_board", host=host, port=port, tls=tls is not None)
+    if tls is None and not is_loopback(host):
+        log.warning("board_has_no_tls", remedy="set SEPSIS_BOARD_CERT_FILE, or use a TLS proxy")

@@ -1,0 +1,1 @@
+"""The ward board: who is at risk now, why, and who has answered each alert."""

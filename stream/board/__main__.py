@@ -1,0 +1,85 @@
+"""`python -m stream.board`: keeps the file of users that SEPSIS_BOARD_USERS names."""
+
+import fcntl
+import getpass
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import typer
+
+from stream.board.users import hash_password, read_users, user_line
+
+_FIRST_USER = "nurse"
+
+app = typer.Typer(
+    help="Keep the file of people who may sign in to the ward board. Workers follow its changes.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def add_user(file: Path, name: str) -> None:
+    """Add a user, or change a password. It is asked for, or read from standard input."""
+    if not sys.stdin.isatty():
+        password = sys.stdin.readline().rstrip("\r\n")
+    elif (password := getpass.getpass()) != getpass.getpass("Again: "):
+        sys.exit("The two passwords differ.")
+    with _editing(file) as users:
+        users[name] = hash_password(password)
+    print(f"{name} can sign in.")
+
+
+@app.command()
+def remove_user(file: Path, name: str) -> None:
+    """Remove a user, and so sign them out everywhere."""
+    with _editing(file) as users:
+        if users.pop(name, None) is None:
+            raise ValueError("it has no such user")
+    print(f"{name} is removed.")
+
+
+@app.command()
+def first_user(file: Path) -> None:
+    """If FILE has no user, add "nurse", with a new password saved in FILE.first-password."""
+    saved = file.with_name(f"{file.name}.first-password")
+    with _editing(file) as users:
+        if users:
+            return
+        password = secrets.token_urlsafe(12)
+        _write_privately(saved, f"{password}\n")
+        users[_FIRST_USER] = hash_password(password)
+    print(f"Sign in to the board as {_FIRST_USER}. The password is in {saved}.")
+
+
+@contextmanager
+def _editing(file: Path) -> Iterator[dict[str, str]]:
+    try:
+        folder = os.open(file.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # containers that share a volume start together
+            before = read_users(file) if file.exists() else {}
+            yield (users := dict(before))
+            if users != before:
+                _write_privately(file, "".join(user_line(*user) for user in users.items()))
+        finally:
+            os.close(folder)
+    except OSError as error:
+        sys.exit(f"Cannot change {file}: {error.strerror}.")
+    except ValueError as error:
+        sys.exit(f"Cannot change {file}: {error}.")
+
+
+def _write_privately(path: Path, text: str) -> None:
+    """In place, since a container that has the file mounted would not see a replacement."""
+    path.touch(0o600)
+    path.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    app()

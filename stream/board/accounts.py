@@ -1,0 +1,95 @@
+"""Who is asking: passwords, and sign-ins that every worker honours."""
+
+import asyncio
+import hmac
+import secrets
+import time
+from collections import Counter
+from hashlib import sha256
+
+import structlog
+from aiohttp import web
+
+from stream.board.board import Board
+from stream.board.source import RedisSource
+from stream.board.users import UserFile, is_password
+
+log = structlog.get_logger(__name__)
+
+SESSION_SECONDS = 13 * 3600  # a long shift and its handover
+MAX_FAILURES = 5  # a minute, for one name from one address
+
+_MAX_WAITING = 64
+
+
+class Accounts:
+    def __init__(self, users: UserFile, sessions: RedisSource, board: Board) -> None:
+        self._users = users
+        self._sessions = sessions
+        self._board = board
+        self._secret = secrets.token_bytes(32)
+        self._proven: dict[str, bytes] = {}  # a program sends its password with every request
+        self._failures: Counter[tuple[str | None, str]] = Counter()
+        self._failures_since = 0.0
+        self._hashing = asyncio.Lock()
+        self._waiting = 0
+
+    async def check(self, name: str, password: str, address: str | None) -> bool:
+        hashed = self._users.hash_of(name)
+        proof = hmac.digest(self._secret, f"{hashed} {password}".encode(errors="replace"), "sha256")
+        self._refuse_guessing(name, address)
+        if self._is_proven(name, proof):
+            return True
+        if self._waiting >= _MAX_WAITING:
+            raise _too_many("Too many people are signing in. Try again in a minute.")
+        self._waiting += 1
+        try:
+            async with self._hashing:
+                self._refuse_guessing(name, address)
+                if self._is_proven(name, proof) or await asyncio.to_thread(
+                    is_password, password, hashed
+                ):
+                    self._proven[name] = proof
+                    return True
+                self._failures[address, name] += 1
+        finally:
+            self._waiting -= 1
+        log.warning("board_sign_in_failed", address=address)
+        return False
+
+    async def sign_in(self, name: str) -> str:
+        """A new session's token. Redis holds only its digest."""
+        token, holder = secrets.token_urlsafe(32), self._holder(name)
+        await self._board.ask(self._sessions.open_session, _digest(token), holder, SESSION_SECONDS)
+        return token
+
+    async def sign_out(self, token: str) -> None:
+        await self._board.ask(self._sessions.close_session, _digest(token))
+
+    async def signed_in(self, token: str) -> str | None:
+        holder = await self._board.ask(self._sessions.session, _digest(token))
+        if holder is None:
+            return None
+        name = holder.decode().partition(":")[0]
+        return name if holder == self._holder(name) and self._users.hash_of(name) else None
+
+    def _holder(self, name: str) -> bytes:
+        """Tied to the password, so that changing it ends the user's sessions."""
+        return f"{name}:{_digest(self._users.hash_of(name) or '')}".encode()
+
+    def _is_proven(self, name: str, proof: bytes) -> bool:
+        return hmac.compare_digest(self._proven.get(name, b""), proof)
+
+    def _refuse_guessing(self, name: str, address: str | None) -> None:
+        if time.monotonic() - self._failures_since > 60:
+            self._failures, self._failures_since = Counter(), time.monotonic()
+        if self._failures[address, name] >= MAX_FAILURES:
+            raise _too_many("Too many wrong passwords. Try again in a minute.")
+
+
+def _too_many(text: str) -> web.HTTPException:
+    return web.HTTPTooManyRequests(text=text, headers={"Retry-After": "60"})
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()

@@ -1,0 +1,174 @@
+"""Answers what the pages and the API ask. Viewers share the work; with none, nothing is done."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
+
+from alerts.record import HORIZON_HOURS
+from chart.clock import HOUR_MS, MINUTE_MS
+from stream.board.census import Census, Patient, take_census
+from stream.board.digests import Digest, Digests
+from stream.board.history import Reach
+from stream.board.rows import make_rows
+from stream.board.source import Source
+from stream.board.views import (
+    Counts,
+    EngineStatus,
+    Group,
+    PatientView,
+    Row,
+    WardView,
+)
+from stream.engine import Engine
+
+CHART_HOURS = 72
+BEHIND_SECONDS = 15
+
+_CENSUS_SECONDS = 0.2
+_CENSUS_SHARE = 0.1  # of a core, at most: with very many patients it is taken less often
+_STORE_SECONDS = 4
+_ROWS_AT_ONCE = 100
+
+_T = TypeVar("_T")
+
+
+class Board:
+    def __init__(
+        self,
+        source: Source,
+        engine: Engine,
+        stale_hours: float = HORIZON_HOURS,
+        simulated: bool = False,
+    ) -> None:
+        self.source = source
+        self.simulated = simulated
+        self._engine = engine
+        self._stale_hours = stale_hours
+        self._stale_ms = stale_hours * HOUR_MS
+        # Not asyncio's own threads: however many people look, the worker must find one free.
+        self._threads = ThreadPoolExecutor(2, "board")
+        slow = ThreadPoolExecutor(1, "board-histories")
+        self._sketches = Digests(source, engine, slow, Reach(CHART_HOURS, 20 * MINUTE_MS, True))
+        self._charts = Digests(source, engine, slow, Reach(CHART_HOURS))
+        self._census: asyncio.Task[Census] | None = None
+        self._census_expires_at = 0.0
+        self._rows: dict[Digest, tuple[Patient, Row]] = {}
+        self._rows_minute = 0
+
+    async def ask(self, call: Callable[..., _T], *arguments: object) -> _T:
+        """Make a quick call to the store. Raises one of UNAVAILABLE if it fails."""
+        async with asyncio.timeout(_STORE_SECONDS):
+            return await asyncio.get_running_loop().run_in_executor(self._threads, call, *arguments)
+
+    async def ward(
+        self,
+        ward: str | None,
+        group: Group | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        patience: float | None = None,
+    ) -> WardView:
+        """With `patience`, rows whose histories take more seconds than that come without them."""
+        census = await self._shared_census()
+        patients = census.ranked.get(ward, [])
+        if group is not None:
+            patients = [patient for patient in patients if patient.group == group]
+        shown = patients[offset:][:limit]
+        digests = await self._sketches.of([patient.stored for patient in shown], patience)
+        sources, rows = list(zip(shown, digests, strict=True)), []
+        for start in range(0, len(sources), _ROWS_AT_ONCE):
+            rows += self._remembered_rows(sources[start : start + _ROWS_AT_ONCE], census.now_ms)
+            await asyncio.sleep(0)  # Kafka's heartbeats share this loop
+        wards = {name: counts for name, counts in census.counts.items() if name is not None}
+        counts = census.counts.get(ward, Counts())
+        return WardView(
+            self._status(census), dict(sorted(wards.items())), counts, len(patients), offset, rows
+        )
+
+    async def find(self, encounter_id: str) -> tuple[Census, Patient] | None:
+        """An encounter as it stands now, or the one that it was merged into."""
+        while True:
+            census = await self.ask(take_census, self.source, self._stale_ms, [encounter_id])
+            if not census.ranked[None]:
+                return None
+            patient = census.ranked[None][0]
+            if patient.stored.standing.merged_into is None:
+                return census, patient
+            encounter_id = patient.stored.standing.merged_into
+
+    async def patient(self, encounter_id: str) -> PatientView | None:
+        if (found := await self.find(encounter_id)) is None:
+            return None
+        census, patient = found
+        (digest,) = await self._charts.of([patient.stored], None)
+        assert digest is not None
+        episodes = {alert.episode_id for alert in digest.alerts}
+        actions = await self.ask(
+            self.source.actions, {*episodes, patient.stored.standing.episode_id}
+        )
+        return PatientView(
+            self._status(census),
+            self._remembered_rows([(patient, digest)], census.now_ms)[0],
+            [] if patient.stored.standing.is_child else digest.points,
+            digest.alerts,
+            sorted(chain(*actions.values()), key=lambda action: action.time),
+            digest.series,
+        )
+
+    def note_change(self) -> None:
+        """Whoever has just acted must see it in the very next answer."""
+        self._census = None
+
+    def forget_unwatched(self) -> None:
+        self._sketches.forget_unwatched()
+        self._charts.forget_unwatched()
+        if self.source.now_ms() // MINUTE_MS != self._rows_minute:
+            self._rows.clear()
+
+    async def _shared_census(self) -> Census:
+        if self._census is None or (
+            self._census.done() and time.monotonic() >= self._census_expires_at
+        ):
+            self._census = asyncio.create_task(self.ask(self._take_census))
+        return await asyncio.shield(self._census)
+
+    def _take_census(self) -> Census:
+        started_at, started_cpu = time.monotonic(), time.thread_time()
+        census = take_census(self.source, self._stale_ms)
+        cost = time.thread_time() - started_cpu
+        self._census_expires_at = started_at + max(_CENSUS_SECONDS, cost / _CENSUS_SHARE)
+        return census
+
+    def _remembered_rows(
+        self, sources: Sequence[tuple[Patient, Digest | None]], now_ms: int
+    ) -> list[Row]:
+        """A row stays the same object until its patient changes or the minute ends."""
+        if now_ms // MINUTE_MS != self._rows_minute:
+            self._rows, self._rows_minute = {}, now_ms // MINUTE_MS
+        known = [self._rows.get(digest) if digest else None for _, digest in sources]
+        rows = [k[1] if k and k[0] == s[0] else None for k, s in zip(known, sources, strict=True)]
+        lacking = [source for source, row in zip(sources, rows, strict=True) if row is None]
+        made = make_rows(lacking, now_ms, self._stale_ms)
+        for (patient, digest), row in zip(lacking, made, strict=True):
+            if digest is not None:
+                self._rows[digest] = patient, row
+        new = iter(made)
+        return [row or next(new) for row in rows]
+
+    def _status(self, census: Census) -> EngineStatus:
+        as_of_ms = census.current_as_of_ms
+        lag = None if as_of_ms is None else max(0, census.now_ms - as_of_ms) // 1000
+        return EngineStatus(
+            state="starting" if lag is None else "behind" if lag > BEHIND_SECONDS else "current",
+            behind_seconds=lag if lag is not None and lag > BEHIND_SECONDS else None,
+            simulated=self.simulated,
+            model=self._engine.model_name,
+            horizon_hours=HORIZON_HOURS,
+            usual_risk=self._engine.usual_risk,
+            upper_threshold=self._engine.policy.upper,
+            lower_threshold=self._engine.policy.lower,
+            stale_hours=self._stale_hours,
+        )

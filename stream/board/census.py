@@ -1,0 +1,93 @@
+"""Every open encounter at one moment, in the board's order. It reads no history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from alerts.actions import Action, ActionKind
+from chart.clock import to_ms
+from stream.board.source import Source
+from stream.board.views import AlertState, Counts, Group
+from stream.encounter import Standing
+from stream.store import Stored
+
+_STATE_AFTER: dict[ActionKind, AlertState] = {
+    "acknowledge": "acknowledged",
+    "treating": "treating",
+    "snooze": "snoozed",
+}
+_GROUP_ORDER: dict[Group, int] = {"alerting": 0, "scored": 1, "unknown": 2}
+
+
+class Patient(NamedTuple):
+    stored: Stored
+    group: Group
+    is_stale: bool
+    alert_state: AlertState = "none"
+    action: Action | None = None
+    action_published: bool = True
+
+
+@dataclass(frozen=True)
+class Census:
+    now_ms: int
+    current_as_of_ms: int | None
+    ranked: dict[str | None, list[Patient]]  # by ward; under None, all of them
+    counts: dict[str | None, Counts]
+
+
+def take_census(source: Source, stale_ms: float, ids: Sequence[str] | None = None) -> Census:
+    """Of all open encounters, or of the ones named, whether open or not."""
+    now_ms, current_as_of_ms = source.now_ms(), source.current_as_of_ms()
+    states = source.states(source.listed() if ids is None else ids)
+    if ids is None:
+        states = [state for state in states if state.standing.status == "active"]
+    actions = source.actions([s.standing.episode_id for s in states if s.standing.episode.open])
+    unpublished = {action.id for action in source.unpublished()} if actions else set()
+    patients = [_assess(state, actions, unpublished, now_ms, stale_ms) for state in states]
+    patients.sort(key=_rank)
+    ranked: defaultdict[str | None, list[Patient]] = defaultdict(list, {None: patients})
+    for patient in patients:
+        ranked[patient.stored.standing.ward or ""].append(patient)
+    counts = {ward: _count(members) for ward, members in ranked.items()}
+    return Census(now_ms, current_as_of_ms, dict(ranked), counts)
+
+
+def _assess(
+    stored: Stored,
+    actions: dict[str, list[Action]],
+    unpublished: Collection[str],
+    now_ms: int,
+    stale_ms: float,
+) -> Patient:
+    standing = stored.standing
+    is_stale = standing.measured_ms is not None and now_ms - standing.measured_ms > stale_ms
+    if not standing.episode.open:
+        is_known = standing.risk is not None and not is_stale
+        return Patient(stored, "scored" if is_known else "unknown", is_stale)
+    if not actions[standing.episode_id]:
+        return Patient(stored, "alerting", is_stale, "unanswered")
+    action = actions[standing.episode_id][-1]
+    state = _alert_state(standing, action, now_ms)
+    return Patient(stored, "alerting", is_stale, state, action, action.id not in unpublished)
+
+
+def _alert_state(standing: Standing, action: Action, now_ms: int) -> AlertState:
+    has_expired = action.until is not None and to_ms(action.until) <= now_ms
+    if has_expired or action.sequence < standing.alert_count:
+        return "unanswered"
+    return _STATE_AFTER[action.action]
+
+
+def _rank(patient: Patient) -> tuple[int, bool, float, str]:
+    """Answering an alert does not move its row: the next patient would slide under the finger."""
+    standing = patient.stored.standing
+    group = _GROUP_ORDER[patient.group]
+    return group, standing.is_child, -(standing.risk or 0), standing.encounter_id
+
+
+def _count(patients: Sequence[Patient]) -> Counts:
+    groups = [patient.group for patient in patients]
+    unanswered = [patient.alert_state for patient in patients].count("unanswered")
+    return Counts(len(patients), groups.count("alerting"), unanswered, groups.count("unknown"))

@@ -1,0 +1,145 @@
+"""Follows the recent end of stored histories, reading each entry once however long a stay is."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from alerts.record import Alert
+from chart.chart import Chart
+from chart.clock import HOUR_MS, MINUTE_MS
+from chart.events import Measurements
+from chart.scores import VALID_HOURS
+from chart.timeline import BURST_READINGS
+from stream.board.source import Source
+from stream.encounter import Absorption, Standing
+from stream.store import Entry, encode
+
+_FIRST_READ = 96
+_LARGEST_READ = 768
+_ENTRIES_THAT_SHOW_AGE = 16  # one old entry may only be a late result
+_ENOUGH_ENTRIES = 1500
+_ADDED_BEFORE_REREADING = 500  # which lets go of what has left the window
+
+
+class Reach(NamedTuple):
+    """How much of a history is wanted, counted back from its newest reading."""
+
+    hours: float
+    risk_step_ms: int = MINUTE_MS
+    # A sketch keeps only what decides each hour's values, and may stop after a day of a monitor.
+    sketch: bool = False
+
+
+class History:
+    def __init__(self, reach: Reach, standing: Standing) -> None:
+        self.reach = reach
+        self.newest_ms = standing.measured_ms or standing.clock_ms
+        self.chart = Chart()
+        self.alerts: list[Alert] = []
+        self.length = 0
+        self._first_length = 0
+        self._last_entry = b""
+        self._clock_ms = 0
+        self._risks: dict[int, tuple[int, float]] = {}
+
+    @property
+    def risks(self) -> list[tuple[int, float]]:
+        """Times and risks. As for an alert, the time is the newest event time until then."""
+        return list(self._risks.values())
+
+    def can_grow_to(self, length: int) -> bool:
+        return 0 < self.length <= length <= self._first_length + _ADDED_BEFORE_REREADING
+
+    def ends_with(self, entry: Entry) -> bool:
+        return encode(entry) == self._last_entry
+
+    def reaches_back(self, entries: Sequence[Entry]) -> bool:
+        """Whether these, the newest entries, are all that is needed."""
+        short = self.reach.sketch and len(entries) >= _ENOUGH_ENTRIES
+        since_ms = self.newest_ms - (VALID_HOURS if short else self.reach.hours) * HOUR_MS
+        return all(
+            event.time_ms < since_ms
+            for entry in entries[:_ENTRIES_THAT_SHOW_AGE]
+            for event in entry.events
+        ) and any(e.time_ms >= self.newest_ms for entry in entries[::-1] for e in entry.events)
+
+    def add(self, entries: Sequence[Entry], length: int) -> None:
+        """Take in the entries that bring it to this length."""
+        self._first_length, self.length = self._first_length or length, length
+        if not entries:
+            return
+        self._last_entry = encode(entries[-1])
+        since_ms = self.newest_ms - self.reach.hours * HOUR_MS
+        recent = [m for m in _measurements(entries) if m.time_ms >= since_ms or _amends(m)]
+        for event in _sketch(recent) if self.reach.sketch else recent:
+            self.chart.apply(event)
+        clock_ms, step_ms = self._clock_ms, self.reach.risk_step_ms
+        for entry in entries:
+            self.alerts += entry.alerts
+            for scored, risk in zip(entry.events, entry.risks, strict=True):
+                if isinstance(scored, Measurements | Absorption):
+                    clock_ms = max(clock_ms, scored.time_ms)
+                    if risk is not None and clock_ms >= since_ms:
+                        self._risks[clock_ms // step_ms] = clock_ms, risk
+        self._clock_ms = clock_ms
+
+
+def catch_up(
+    source: Source, standings: Sequence[Standing], known: dict[str, History], reach: Reach
+) -> None:
+    """Bring the histories in `known` up to date, and add those that it lacks."""
+    ids = [standing.encounter_id for standing in standings]
+    lengths = dict(zip(ids, source.history_lengths(ids), strict=True))
+    spans = {
+        name: range(known[name].length - 1, length)
+        for name, length in lengths.items()
+        if name in known and known[name].can_grow_to(length)
+    }
+    for name, entries in zip(spans, source.history(spans), strict=True):
+        # The overlap shows whether Redis has lost this history and written another since.
+        if entries and known[name].ends_with(entries[0]):
+            known[name].add(entries[1:], lengths.pop(name))
+    anew = {s.encounter_id: History(reach, s) for s in standings if s.encounter_id in lengths}
+    _read_backwards(source, anew, lengths)
+    known.update(anew)
+
+
+def _read_backwards(source: Source, histories: dict[str, History], lengths: dict[str, int]) -> None:
+    read: dict[str, list[Entry]] = {name: [] for name in histories}
+    ends, count = {name: length for name, length in lengths.items() if length}, _FIRST_READ
+    while ends:
+        spans = {name: range(max(0, end - count), end) for name, end in ends.items()}
+        for (name, span), entries in zip(spans.items(), source.history(spans), strict=True):
+            read[name][:0] = entries
+            ends[name] = span.start
+            if not span.start or histories[name].reaches_back(read[name]):
+                histories[name].add(read.pop(name), lengths[name])
+                del ends[name]
+        count = min(2 * count, _LARGEST_READ)
+
+
+def _measurements(entries: Iterable[Entry]) -> Iterator[Measurements]:
+    for entry in entries:
+        for event in entry.events:
+            if isinstance(event, Measurements):
+                yield event
+            elif isinstance(event, Absorption):
+                yield from event.measurements
+
+
+def _amends(event: Measurements) -> bool:
+    return event.details is not None and any(d.status != "final" for d in event.details)
+
+
+def _sketch(events: list[Measurements]) -> list[Measurements]:
+    """Each hour's last burst of each kind of message, and all amendments, in arrival order."""
+    amendments: list[int] = []
+    hours: defaultdict[tuple[int, bytes], list[tuple[int, int]]] = defaultdict(list)
+    for position, event in enumerate(events):
+        if _amends(event):
+            amendments.append(position)
+        else:
+            hours[event.time_ms // HOUR_MS, event.variables].append((event.time_ms, position))
+    count = BURST_READINGS + len(amendments)  # each may strike one out
+    kept = [position for hour in hours.values() for _, position in sorted(hour)[-count:]]
+    return [events[position] for position in sorted(kept + amendments)]

@@ -1,0 +1,122 @@
+"""The board's pages and its JSON API."""
+
+import asyncio
+from typing import Annotated, TypeVar
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+from xxhash import xxh3_128_hexdigest
+
+from stream.board.access import USER, local_path, read_form
+from stream.board.board import Board
+from stream.board.desk import Desk, OutdatedError, Receipt, Request
+from stream.board.pages import PAGE_SIZE, draw_charts, render
+from stream.board.source import UNAVAILABLE
+from stream.board.views import Group, PatientView
+
+_FIRST_PATIENCE_SECONDS = 0.4
+_LIVE_PATIENCE_SECONDS = 0.1
+
+_T = TypeVar("_T")
+
+
+class _WardQuery(Struct):
+    ward: str | None = None
+    group: Group | None = None
+    offset: Annotated[int, Meta(ge=0)] = 0
+    limit: Annotated[int, Meta(ge=1)] | None = None
+
+
+class _PatientQuery(Struct):
+    id: str
+
+
+class Routes:
+    def __init__(self, board: Board, desk: Desk) -> None:
+        self._board = board
+        self._desk = desk
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.get("/", self.ward_page),
+            web.get("/patient", self.patient_page),
+            web.post("/actions", self.action_form),
+            web.get("/api/patients", self.ward_json),
+            web.get("/api/patient", self.patient_json),
+            web.post("/api/actions", self.action_json),
+        ]
+
+    async def ward_page(self, request: web.Request) -> web.Response:
+        query = _read(dict(request.query), _WardQuery)
+        patience = _LIVE_PATIENCE_SECONDS if _is_live(request) else _FIRST_PATIENCE_SECONDS
+        view = await self._board.ward(query.ward, query.group, query.offset, PAGE_SIZE, patience)
+        return _page(request, "ward.html", view=view, query=query)
+
+    async def ward_json(self, request: web.Request) -> web.Response:
+        query = _read(dict(request.query), _WardQuery)
+        return _json(await self._board.ward(query.ward, query.group, query.offset, query.limit))
+
+    async def patient_page(self, request: web.Request) -> web.Response:
+        view = await self._patient(request)
+        charts = await self._board.ask(draw_charts, view)
+        return _page(request, "patient.html", view=view, charts=charts)
+
+    async def patient_json(self, request: web.Request) -> web.Response:
+        return _json(await self._patient(request))
+
+    async def action_form(self, request: web.Request) -> web.Response:
+        """For a browser without JavaScript."""
+        await self._act(request, await read_form(request))
+        raise web.HTTPSeeOther(local_path(request.headers.get("Referer", "")))
+
+    async def action_json(self, request: web.Request) -> web.Response:
+        try:
+            fields = msgspec.json.decode(await request.read())
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            raise web.HTTPBadRequest(text="The body is not JSON.") from None
+        receipt = await self._act(request, fields)
+        return _json(receipt, 201 if receipt.published else 202)
+
+    async def _patient(self, request: web.Request) -> PatientView:
+        view = await self._board.patient(_read(dict(request.query), _PatientQuery).id)
+        if view is None:
+            raise web.HTTPNotFound(text="There is no such encounter. It may have expired.")
+        return view
+
+    async def _act(self, request: web.Request, fields: object) -> Receipt:
+        wanted = _read(fields, Request)
+        by = request[USER] or f"{' '.join(wanted.by.split()) or 'Someone'} (not signed in)"
+        try:
+            # A browser that goes away must not stop an action halfway.
+            return await asyncio.shield(self._desk.take(wanted, by))
+        except OutdatedError as error:
+            raise web.HTTPConflict(text=str(error)) from None
+        except UNAVAILABLE:
+            text = "Redis did not confirm this, so it may not be saved. Try again."
+            raise web.HTTPServiceUnavailable(text=text) from None
+
+
+def _read(fields: object, kind: type[_T]) -> _T:
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise web.HTTPBadRequest(text=f"{error}.") from None
+
+
+def _is_live(request: web.Request) -> bool:
+    return "If-None-Match" in request.headers
+
+
+def _page(request: web.Request, template: str, **values: object) -> web.Response:
+    """An open page asks for itself again and again, so one that has not changed is not sent."""
+    body = render(template, user=request[USER], **values).encode()
+    headers = {"ETag": f'"{xxh3_128_hexdigest(body)}"'}
+    if request.headers.get("If-None-Match", "").removeprefix("W/") == headers["ETag"]:
+        return web.Response(status=304, headers=headers)
+    return web.Response(body=body, content_type="text/html", charset="utf-8", headers=headers)
+
+
+def _json(value: Struct, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")

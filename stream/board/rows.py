@@ -1,0 +1,122 @@
+"""Makes a patient's row, and decides how far its risk can be trusted."""
+
+import math
+from collections.abc import Sequence
+
+from chart.clock import HOUR_MS, MINUTE_MS, to_datetime
+from chart.scores import INPUTS, VALID_HOURS, news2, total
+from chart.variables import BY_NAME
+from stream.board.census import Patient
+from stream.board.digests import Digest
+from stream.board.views import DataState, News2, OpenAlert, Point, Row, Trend
+
+RECENT_HOURS = 12
+
+_CORE_VITALS = [BY_NAME[name] for name in ("HR", "Resp", "Temp", "SBP", "O2Sat")]
+_MISSING_WHEN_THIN = 2  # one is usual: a monitor takes no temperature
+_TREND_HOURS = 3
+_TREND_FACTOR = 1.25
+
+
+def make_rows(
+    sources: Sequence[tuple[Patient, Digest | None]], now_ms: int, stale_ms: float
+) -> list[Row]:
+    scores = _news2([digest for _, digest in sources], now_ms) if sources else []
+    return [
+        _row(patient, digest, score, now_ms, stale_ms)
+        for (patient, digest), score in zip(sources, scores, strict=True)
+    ]
+
+
+def _row(
+    patient: Patient, digest: Digest | None, score: News2 | None, now_ms: int, stale_ms: float
+) -> Row:
+    standing = patient.stored.standing
+    measured_ms = standing.measured_ms
+    missing = [
+        variable.label
+        for variable in _CORE_VITALS
+        if digest and math.isnan(_latest(digest, variable.index, now_ms - stale_ms))
+    ]
+    data = _data_state(patient, digest, missing)
+    risk = None if patient.is_stale else standing.risk
+    risks = digest.risks if digest and standing.risk is not None else []
+    since_ms = now_ms - RECENT_HOURS * HOUR_MS
+    return Row(
+        encounter_id=standing.encounter_id,
+        patient_id=standing.patient_id,
+        ward=standing.ward,
+        bed=standing.bed,
+        age=standing.age,
+        sex=standing.sex,
+        status=standing.status,
+        group=patient.group,
+        data=data,
+        missing_vitals=missing,
+        measured_at=None if measured_ms is None else to_datetime(measured_ms),
+        data_age_minutes=None if measured_ms is None else max(0, now_ms - measured_ms) // MINUTE_MS,
+        risk=risk,
+        last_risk=standing.risk,
+        trend=None if risk is None else _trend(risks),
+        recent_risks=[Point(to_datetime(at), value) for at, value in risks if at >= since_ms],
+        alert_state=patient.alert_state,
+        alert=_open_alert(patient, digest) if standing.episode.open else None,
+        reasons=digest.reasons if digest else [],
+        news2=None if standing.is_child else score,  # NEWS2 is for adults too
+    )
+
+
+def _data_state(patient: Patient, digest: Digest | None, missing: list[str]) -> DataState:
+    standing = patient.stored.standing
+    if standing.is_child:
+        return "under_18"
+    if standing.risk is None:
+        return "no_data"
+    if patient.is_stale:
+        return "stale"
+    if digest is None:
+        return "loading"
+    return "thin" if len(missing) >= _MISSING_WHEN_THIN else "current"
+
+
+def _open_alert(patient: Patient, digest: Digest | None) -> OpenAlert:
+    standing = patient.stored.standing
+    newest = digest.alerts[-1] if digest and digest.alerts else None
+    return OpenAlert(
+        episode_id=standing.episode_id,
+        sequence=standing.alert_count,
+        time=to_datetime(standing.episode.paged_ms or standing.clock_ms),
+        escalated=newest is not None and newest.kind == "escalated",
+        action=patient.action,
+        action_published=patient.action_published,
+    )
+
+
+def _trend(risks: Sequence[tuple[int, float]]) -> Trend | None:
+    """The newest risk against the one three hours before it, or the first if there is none."""
+    if len(risks) < 2:
+        return None
+    newest_ms, newest = risks[-1]
+    then_ms = newest_ms - _TREND_HOURS * HOUR_MS
+    earlier = next((risk for at, risk in reversed(risks) if at <= then_ms), risks[0][1])
+    if newest >= earlier * _TREND_FACTOR:
+        return "rising"
+    return "falling" if newest * _TREND_FACTOR <= earlier else "steady"
+
+
+def _latest(digest: Digest | None, variable: int, since_ms: float) -> float:
+    reading = digest.latest.get(variable) if digest else None
+    return reading.value if reading and reading.time_ms >= since_ms else math.nan
+
+
+def _news2(digests: Sequence[Digest | None], now_ms: int) -> list[News2 | None]:
+    since_ms = now_ms - VALID_HOURS * HOUR_MS
+    parts = news2(
+        {name: [_latest(d, BY_NAME[name].index, since_ms) for d in digests] for name in INPUTS}
+    )
+    scores: list[News2 | None] = []
+    for score, *points in zip(total(parts), *(p.tolist() for p in parts.values()), strict=True):
+        named = {n: None if math.isnan(p) else int(p) for n, p in zip(parts, points, strict=True)}
+        missing = [name for name, value in named.items() if value is None]
+        scores.append(News2(int(score), named, missing) if len(missing) < len(named) else None)
+    return scores
