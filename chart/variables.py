@@ -47,7 +47,8 @@ class Variable:
         value = float(round(value, self.decimals))
         low, high = self.possible
         if not low <= value <= high:
-            raise UnusableError("out_of_range", f"{self.name} must be {low} to {high} {self.unit}")
+            limits = f"{low} to {high} (unit: {self.unit})"
+            raise UnusableError("out_of_range", f"{self.name} must be {limits}")
         return value
 
 

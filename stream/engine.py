@@ -35,6 +35,7 @@ class Outcome:
     risks: list[float | None] = field(default_factory=list)
     alerting: list[bool] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
+    deciding: list[int] = field(default_factory=list)  # for each alert, its event's position
 
 
 class Engine:
@@ -68,6 +69,7 @@ class Engine:
                 alert = self._decide(standing, _move(standing, event) or changed)
             if alert is not None:
                 outcome.alerts.append(alert)
+                outcome.deciding.append(len(outcome.risks))
                 if alert.kind != "cleared":
                     since_ms = (newest_ms or 0) - _EXPLAINED_MS
                     timeline = encounter.chart.timeline
