@@ -1,6 +1,6 @@
 """Times replay on ten stays, on a cohort, and on ten times that cohort.
 
-python benchmarks/replay.py PHYSIONET_TABLE.parquet [--times 10]
+python -m benchmarks.replay PHYSIONET_TABLE.parquet [--times 10]
 """
 
 import json
@@ -29,14 +29,28 @@ from stream.loading import open_engine
 def whole_command(data: Path, out: Path) -> tuple[int, float, float, float]:
     """Events, wall seconds, CPU seconds and peak megabytes of `python -m replay.run`."""
     command = [sys.executable, "-m", "replay.run", str(data), "--out", str(out)]
-    started = time.perf_counter()
+    started, before, peak = time.perf_counter(), os.times(), 0.0
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
+    while child.poll() is None:
+        peak = max(peak, resident_mb(child.pid))
+        time.sleep(0.05)
+    wall, after = time.perf_counter() - started, os.times()
+    if child.returncode:
         raise SystemExit(f"failed: {' '.join(command)}")
-    events = json.loads((out / "summary.json").read_text())["events"]
-    wall = time.perf_counter() - started
-    return events, wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    cpu = (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
+    return json.loads((out / "summary.json").read_text())["events"], wall, cpu, peak
+
+
+def resident_mb(pid: int) -> float:
+    """Of a process and its children together, on Linux. Shared libraries count in each."""
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except OSError:
+        return 0
+    return pages * os.sysconf("SC_PAGESIZE") / 2**20 + sum(map(resident_mb, map(int, children)))
 
 
 def stages(data: Path, out: Path) -> Table:
@@ -51,7 +65,7 @@ def stages(data: Path, out: Path) -> Table:
     engine = open_engine(device="cpu")
     with timed("Read"):
         cohort = read_cohort(data)
-    with timed("Score, decide and explain"):
+    with timed("Score, decide and explain, in one process"):
         replayed = replay(cohort, engine)
     with timed("Write scores and alerts"):
         results.write_scores(out, cohort, replayed)

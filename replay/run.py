@@ -1,6 +1,7 @@
 """`python -m replay.run`: what the live engine would have done on past stays."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -33,6 +34,10 @@ def main(
     device: Annotated[
         Literal["auto", "cpu", "cuda"], typer.Option(envvar="SEPSIS_DEVICE")
     ] = "auto",
+    jobs: Annotated[
+        int | None,
+        typer.Option(help="Processes to score with; 2 for a large cohort.", min=1, max=64),
+    ] = None,
     threshold: Annotated[float | None, _policy("Raise at this risk: 0.02 is 2%.")] = None,
     lower: Annotated[
         float | None, _policy("Clear under this risk. By default it moves with --threshold.")
@@ -50,6 +55,7 @@ def main(
     from replay.drive import replay
     from replay.evaluation.catching import with_threshold
     from replay.evaluation.summary import summarise
+    from replay.pool import Pool, default_jobs
     from replay.terminal import progress, tell_what_was_left_out
     from stream.loading import open_engine
 
@@ -68,8 +74,10 @@ def main(
         raise UnusableError("bad_option", str(error)) from None
     out.mkdir(mode=0o700, parents=True, exist_ok=True)  # its files hold patient data
 
+    others = (jobs or default_jobs(len(cohort.events), device)) - 1
+    pool = Pool(others, partial(open_engine, model, device, asdict(engine.policy)))
     with progress("Scoring", len(cohort.events)) as advance:
-        replayed = replay(cohort, engine, advance)
+        replayed = replay(cohort, engine, advance, pool if others else None)
     results.write_scores(out, cohort, replayed)
     summary = summarise(cohort, replayed, engine, shipped_model=model is None)
     results.write_summary(out, summary)

@@ -81,6 +81,8 @@ class Codes:
                 of_code, of_variable = map(self._units.get, (fold(code), fold(target.name)))
                 target = target._replace(unit=of_code or target.unit or of_variable)
                 self._unused_units.pop(fold(code), None)
+                if of_code or of_variable:
+                    _check_unit(target.name, of_code or of_variable)
             self._targets[code] = target
         return self._targets[code]
 
@@ -92,6 +94,13 @@ class Codes:
                 raise UnusableError(
                     "bad_option", f"--unit: {name!r} is no variable, nor a code or column in use"
                 )
+
+
+def _check_unit(name: str, unit: str | None) -> None:
+    try:
+        validate(CodeMap, {"codes": {name: {"variable": name, "unit": unit}}}, Path("--unit"))
+    except SiteFileError as error:
+        raise UnusableError("bad_option", str(error)) from None
 
 
 def _built_in(code: str) -> Target | None:

@@ -11,6 +11,7 @@ from chart.events import Comparator
 MISSING = ("", "na", "n/a", "nan", "nat", "null", "none", "-", "--", ".", "\\n", "#n/a")
 
 _FOLDS = str.maketrans({"≤": "<=", "≥": ">=", "\N{MINUS SIGN}": "-", "\u2019": "'"})
+_PLAIN = re.compile(r"-?\d{1,9}(\.(\d\d?|\d{4,20}))?")
 _VALUE = re.compile(
     r"(?P<comparator>[<>]=?)?\s*"
     r"(?P<number>[-+]?(?:\d{1,3}(?:[ ']\d{3})+(?![\d*^])[\d.,]*|[.,]?\d[\d.,]*)"
@@ -41,13 +42,15 @@ class Numbers:
 
     def learn(self, texts: Iterable[str]) -> None:
         for text in texts:
-            match = _match(text)
-            if match and not _EITHER_WAY.fullmatch(match["number"]):
+            can_tell = "," in text or ("." in text and "." not in self._marks)
+            if can_tell and (match := _match(text)) and not _EITHER_WAY.fullmatch(match["number"]):
                 mark = _MARK.search(match["number"])
                 if mark and match["number"].count(mark[1]) == 1:
                     self._marks.add(mark[1])
 
     def read(self, text: str) -> Value:
+        if _PLAIN.fullmatch(text):
+            return Value(float(text))
         match = _match(text)
         if match is None:
             raise UnusableError("not_a_number", "not a number")

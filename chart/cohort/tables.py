@@ -62,7 +62,7 @@ class Table:
                         if file != last_file:
                             self._starts.append((row, last_file := file))
                     self._check_width(chunk)
-                    yield chunk
+                    yield self._blank_repeated_headers(chunk, wanted)
             except (pl.exceptions.PolarsError, OSError):  # their text quotes the file's contents
                 cause = "a quotation mark is not closed, or " if self.header.separator else ""
                 among = " or a file beside it" if len(self.paths) > 1 else ""
@@ -78,15 +78,12 @@ class Table:
 
     def _scan(self, paths: list[Path], wanted: list[str]) -> Iterator[pl.DataFrame]:
         header = self.header
-        partitions = [pl.lit(value).alias(key) for key, value in header.partitions]
-        if header.separator is None:
-            # One by one, since files of one export often differ in their column types.
-            frames = [
-                pl.scan_parquet(path, glob=False, hive_partitioning=False, include_file_paths=FILE)
-                for path in paths
-            ]
-            extra = [FILE]
-        else:
+
+        def select(frame: pl.LazyFrame, *own: str) -> pl.LazyFrame:
+            partitions = [pl.lit(value).alias(key) for key, value in header.partitions]
+            return frame.with_columns(partitions).select(pl.selectors.by_name(*wanted, *own))
+
+        if header.separator:
             text = pl.scan_csv(
                 paths,
                 has_header=False,
@@ -102,12 +99,24 @@ class Table:
                 glob=False,
                 include_file_paths=FILE,
             )
-            frames, extra = [text], [FILE, _SURPLUS]
-        for frame in frames:
-            selected = frame.with_columns(partitions).select(
-                *map(pl.selectors.by_name, wanted), *extra
+            yield from select(text, FILE, _SURPLUS).collect_batches(chunk_size=CHUNK_ROWS)
+            return
+        # File by file, since their column types often differ. By slices, since a stream would
+        # read ahead on every core and fill the memory.
+        for path in paths:
+            frame = pl.scan_parquet(
+                path, glob=False, hive_partitioning=False, include_file_paths=FILE
             )
-            yield from selected.collect_batches(chunk_size=CHUNK_ROWS)
+            for start in range(0, frame.select(pl.len()).collect().item(), CHUNK_ROWS):
+                yield select(frame.slice(start, CHUNK_ROWS), FILE).collect()
+
+    def _blank_repeated_headers(self, chunk: pl.DataFrame, wanted: list[str]) -> pl.DataFrame:
+        """Paged reports and joined files have the header again and again."""
+        names = [name for name in wanted if name in self.header.names]
+        if not self.header.separator or not (chunk[names[0]] == names[0]).any():
+            return chunk
+        is_data = pl.any_horizontal(pl.col(name).ne_missing(name) for name in names[:2])
+        return chunk.with_columns(pl.when(is_data).then(pl.selectors.by_name(wanted)))
 
     def _check_width(self, chunk: pl.DataFrame) -> None:
         if _SURPLUS in chunk and len(

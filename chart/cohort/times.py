@@ -1,5 +1,6 @@
 """Times as sites export them, turned into milliseconds since 1970."""
 
+import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -19,6 +20,10 @@ _EARLIEST_MS, _LATEST_MS = (to_ms(datetime(year, 1, 1, tzinfo=UTC)) for year in 
 _EXCEL_ORIGIN_MS = to_ms(datetime(1899, 12, 30, tzinfo=UTC))
 _COUNTED = {"hours": HOUR_MS, "minutes": MINUTE_MS}
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?P<mark>[T ])\d\d:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?"
+    r"(?P<zone>Z|[-+][\d:]+)?"
+)
 _ZONE = r"\s*(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?)?$"
 _SPELLED = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
@@ -52,10 +57,20 @@ class Times:
             times = stamps.dt.epoch("ms") if zoned else self._localise(stamps.dt.epoch("ms"))
         else:
             cells = column.cast(pl.String)
-            texts = cells.drop_nulls().unique()
-            read = self._read_texts(_tidy(texts))
-            times = cells.replace_strict(texts, read, default=None, return_dtype=pl.Int64)
+            times = self._read_iso(cells)
+            if len(texts := cells.filter(times.is_null()).drop_nulls().unique()):
+                read = self._read_texts(_tidy(texts))
+                times = times.fill_null(cells.replace_strict(texts, read, default=None))
         return times.set(~times.is_between(_EARLIEST_MS, _LATEST_MS).fill_null(False), None)
+
+    def _read_iso(self, cells: pl.Series) -> pl.Series:
+        """A quick pass for the cells that are in ISO 8601, spelt as the first one is."""
+        first = _ISO.fullmatch(cells.drop_nulls().head(1).str.join().item())
+        if self._format or not first:
+            return pl.repeat(None, len(cells), dtype=pl.Int64, eager=True)
+        seconds = ":%S%.f" if first["fraction"] else ":%S" if first["seconds"] else ""
+        pattern = f"%Y-%m-%d{first['mark']}%H:%M{seconds}{'%#z' if first['zone'] else ''}"
+        return self.read(cells.str.to_datetime(pattern, time_unit="ms", strict=False, cache=False))
 
     def _read_texts(self, texts: pl.Series) -> pl.Series:
         number = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)

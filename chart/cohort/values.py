@@ -25,6 +25,9 @@ _RESPONSES = {
     for spelling in (word, word[0])
 } | {"confusion": 1.0, "new confusion": 1.0, "verbal": 2.0}
 _ENOUGH_TO_JUDGE = 5
+# Ordinary values in these units pass the range check as those of the very ill.
+_EASILY_MISREAD = {"Bilirubin_total": "umol/L", "Bilirubin_direct": "umol/L", "Lactate": "mg/dL"}
+_EXTREME = 4
 
 Entry = tuple[int, float, Comparator | None]  # a variable's index, its value, its comparator
 
@@ -34,7 +37,9 @@ class _Source:
     """How the values of one code in one unit have fared."""
 
     usable: int = 0
+    extreme: int = 0  # of the usable ones: possible, but several times the upper normal
     refused: int = 0
+    likely_unit: str = ""
     cause: str = ""
     first: str = ""
     fitting_units: Counter[str] = field(default_factory=Counter)
@@ -109,8 +114,12 @@ class Values:
             return []
         for name, value in parts:
             try:
-                entries.append(self.number(self._convert(name, value, unit, target)))
+                entry = self._convert(name, value, unit, target)
+                entries.append(self.number(entry))
                 source.usable += count
+                if name in _EASILY_MISREAD and entry[1] > _EXTREME * BY_NAME[name].normal[1]:
+                    source.extreme += count
+                    source.likely_unit = _EASILY_MISREAD[name]
             except UnusableError as error:
                 self._omissions.add(count, "values", str(error), table.locate(row))
                 if error.reason == "out_of_range" and name in BY_NAME:
@@ -137,6 +146,11 @@ class Values:
     def check_ranges(self) -> None:
         """Stop where most of a code's values are impossible: its unit must be another."""
         for (code, unit), source in self._sources.items():
+            if not unit and source.extreme >= max(4 * _ENOUGH_TO_JUDGE, 0.75 * source.usable):
+                self._omissions.note(
+                    f"Most values of {code} are extremely high. If they are in"
+                    f" {source.likely_unit}, give --unit '{code}={source.likely_unit}'."
+                )
             fitting = [u for u, count in source.fitting_units.items() if count > source.refused / 2]
             if source.refused > source.usable and source.refused >= (
                 2 if fitting else _ENOUGH_TO_JUDGE

@@ -51,10 +51,10 @@ class Course:
         """By time of arrival: a result cannot warn before it is known."""
         stays, stay = self.cohort.stays, self.cohort.events["stay"].to_numpy()
         arrival_ms = self.cohort.events["available_ms"].to_numpy()
-        onset_hours = (stays["onset_ms"] - stays["start_ms"]).to_numpy() / HOUR_MS
+        onset_hours = _hours((stays["onset_ms"] - stays["start_ms"]).to_numpy())
         return Outcomes(
             stay,
-            (arrival_ms - stays["start_ms"].to_numpy()[stay]) / HOUR_MS,
+            _hours(arrival_ms - stays["start_ms"].to_numpy()[stay]),
             np.nan_to_num(onset_hours, nan=np.inf),
         )
 
@@ -122,6 +122,11 @@ class Course:
         in_time = self.septic & (first_hours < onset_hours)
         lead[in_time] = onset_hours[in_time] - first_hours[in_time]
         return lead
+
+
+def _hours(span_ms: NDArray[Any]) -> Floats:
+    """On a binary grid finer than a millisecond, so that four hours apart is exactly 4."""
+    return np.asarray(np.round(span_ms / HOUR_MS * 2**22) / 2**22)
 
 
 def ratio(part: Any, whole: Any) -> Any:
