@@ -3,12 +3,12 @@
 import hashlib
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from signal import Signals
 
 _POM = Path(__file__).parent / "kafka" / "pom.xml"
 _CLUSTER_ID = "c2Vwc2lzLWxvY2FsLWRldg"
@@ -91,11 +91,14 @@ class Server:
                 raise RuntimeError(f"{type(self).__name__} did not start; see {log}")
             time.sleep(0.05)
 
-    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
+    def signal(self, how: Signals) -> None:
         if (pid := self.pid) is not None:
             os.kill(pid, how)
-            while self.pid is not None:
-                time.sleep(0.05)
+
+    def stop(self, how: Signals = Signals.SIGTERM) -> None:
+        self.signal(how)
+        while self.pid is not None:
+            time.sleep(0.05)
         if self._process is not None:
             self._process.wait()
 

@@ -1,5 +1,6 @@
 """JSON logs that hold no patient data, and stay sparse during an outage."""
 
+import contextlib
 import logging
 import sys
 import time
@@ -29,7 +30,8 @@ def configure_logs() -> None:
                 _withhold_values,
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
                 structlog.processors.JSONRenderer(),
-            ]
+            ],
+            pass_foreign_args=True,
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
@@ -42,12 +44,11 @@ def configure_logs() -> None:
 
 def _withhold_values(_: Any, __: str, entry: EventDict) -> EventDict:
     """An exception's text and a library's arguments may quote a message: keep only their kinds."""
-    record = entry["_record"]
-    if not entry["_from_structlog"] and record.name != "py.warnings":
-        entry["event"] = str(record.msg)
-        arguments = record.args if isinstance(record.args, tuple) else ()
-        if errors := [type(a).__name__ for a in arguments if isinstance(a, BaseException)]:
-            entry["error"] = errors[0]
+    if isinstance(arguments := entry.pop("positional_args", None), tuple) and arguments:
+        template = str(entry["_record"].msg)
+        entry["event"] = template
+        with contextlib.suppress(TypeError, ValueError):
+            entry["event"] = template % tuple(map(_harmless, arguments))
     error = entry.pop("exc_info", None)
     if error is True:
         error = sys.exc_info()
@@ -58,6 +59,12 @@ def _withhold_values(_: Any, __: str, entry: EventDict) -> EventDict:
         frames = traceback.extract_tb(error.__traceback__)
         entry["where"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
     return entry
+
+
+def _harmless(argument: object) -> object:
+    if isinstance(argument, BaseException):
+        return type(argument).__name__
+    return argument if isinstance(argument, int | float) else "..."
 
 
 class _DropRepeats(logging.Filter):

@@ -14,6 +14,7 @@ from stream.cache import EncounterCache
 from stream.engine import Outcome
 from stream.health import Health
 from stream.intake import Intake, sent_ms
+from stream.reader import Progress
 from stream.settings import Settings
 
 _DRIFT_SAMPLE = 4  # events of each batch: all of them, at a hospital's usual rates
@@ -44,6 +45,7 @@ class Metrics:
             "band",
         )
         self._lag = gauge("lag_records", "Records in this worker's partitions not yet scored")
+        self._behind = gauge("behind_seconds", "How long the oldest of them has waited")
         self._partitions = gauge("partitions", "Partitions that this worker reads")
         self._cached = gauge("cached_encounters", "Encounters in memory")
         self._cached_bytes = gauge("cached_bytes", "Their estimated size")
@@ -92,8 +94,10 @@ class Metrics:
                     if value == value:  # a retraction's is NaN
                         self._sample(VARIABLES[variable].name, value)
 
-    def note_state(self, lag: int, partitions: int, cache: EncounterCache) -> None:
-        self._lag.set(lag)
+    def note_state(self, progress: Progress, partitions: int, cache: EncounterCache) -> None:
+        self._lag.set(progress.lag)
+        oldest_ms = min(progress.current_as_of_ms.values(), default=now_ms())
+        self._behind.set((now_ms() - oldest_ms) / 1000)
         self._partitions.set(partitions)
         self._cached.set(len(cache))
         self._cached_bytes.set(cache.size_bytes)

@@ -48,6 +48,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assignments = 0
         self._backlog: Backlog[TopicPartition] = Backlog([])
         self._heard_at: dict[TopicPartition, float] = {}
+        self._as_of_ms: dict[str, int] = {}
         self._has_more = False
 
     async def start(self) -> None:
@@ -140,6 +141,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 in_touch = False
             elif not behind:
                 as_of_ms[name] = answered_ms
+            elif name in self._as_of_ms:  # such as behind a transaction that stays open
+                as_of_ms[name] = self._as_of_ms[name]
+        self._as_of_ms = as_of_ms
         return Progress(lag, as_of_ms, in_touch)
 
     async def commit(self, offsets: Mapping[str, int | None]) -> None:

@@ -192,7 +192,7 @@ class Worker:
         # An empty write: even with no event coming, it notices that Redis has lost its state.
         await asyncio.to_thread(self._keeper.keep, [], [], self._offsets)
         await asyncio.to_thread(self._store.note_current, progress.current_as_of_ms)
-        self._metrics.note_state(progress.lag, len(self._offsets), self._keeper.cache)
+        self._metrics.note_state(progress, len(self._offsets), self._keeper.cache)
         if not progress.in_touch:
             self._health.waiting_for = "kafka"
             log.warning("waiting", waiting_for="kafka", error="no answer from a broker")
