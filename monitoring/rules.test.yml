@@ -1,0 +1,32 @@
+rule_files: [rules.yml]
+tests:
+  - name: a worker that stops scoring, and one whose metrics vanish
+    input_series:
+      - { series: 'sepsis_ready{instance="a"}', values: "1 1 0 0 0 stale" }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertname="SepsisNotScoring"})', eval_time: 1m, exp_samples: [] }
+      - expr: 'count(ALERTS{alertname="SepsisNotScoring",alertstate="firing"})'
+        eval_time: 4m
+        exp_samples: [{ value: 1 }]
+      - expr: 'count(ALERTS{alertname="SepsisNotScoring",alertstate="firing"})'
+        eval_time: 9m
+        exp_samples: [{ value: 1 }]
+  - name: one idle worker is not a silent feed
+    input_series:
+      - { series: 'sepsis_feed_silence_seconds{instance="a",topic="s.vitals"}', values: "9999x5" }
+      - { series: 'sepsis_feed_silence_seconds{instance="b",topic="s.vitals"}', values: "3 3 999 999" }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertname="SepsisVitalsSilent"})', eval_time: 1m, exp_samples: [] }
+      - expr: 'count(ALERTS{alertname="SepsisVitalsSilent"})'
+        eval_time: 3m
+        exp_samples: [{ value: 1 }]
+  - name: only the variable that has drifted is named
+    input_series:
+      - { series: 'sepsis_drift_samples_total{variable="Temp",band="over"}', values: "0+6x180" }
+      - { series: 'sepsis_drift_samples_total{variable="Temp",band="within"}', values: "0+4x180" }
+      - { series: 'sepsis_drift_samples_total{variable="HR",band="over"}', values: "0+1x180" }
+      - { series: 'sepsis_drift_samples_total{variable="HR",band="within"}', values: "0+9x180" }
+    promql_expr_test:
+      - expr: 'count by (variable) (ALERTS{alertname="SepsisDrift",alertstate="firing"})'
+        eval_time: 3h
+        exp_samples: [{ labels: '{variable="Temp"}', value: 1 }]
