@@ -80,7 +80,7 @@ class Board:
         digests = await self._sketches.of([patient.stored for patient in shown], patience)
         sources, rows = list(zip(shown, digests, strict=True)), []
         for start in range(0, len(sources), _ROWS_AT_ONCE):
-            rows += self._remembered_rows(sources[start : start + _ROWS_AT_ONCE], census.now_ms)
+            rows += self._remembered_rows(sources[start : start + _ROWS_AT_ONCE], census)
             await asyncio.sleep(0)  # Kafka's heartbeats share this loop
         wards = {name: counts for name, counts in census.counts.items() if name is not None}
         counts = census.counts.get(ward, Counts())
@@ -111,7 +111,7 @@ class Board:
         )
         return PatientView(
             self._status(census),
-            self._remembered_rows([(patient, digest)], census.now_ms)[0],
+            self._remembered_rows([(patient, digest)], census)[0],
             [] if patient.stored.standing.is_child else digest.points,
             digest.alerts,
             sorted(chain(*actions.values()), key=lambda action: action.time),
@@ -143,15 +143,15 @@ class Board:
         return census
 
     def _remembered_rows(
-        self, sources: Sequence[tuple[Patient, Digest | None]], now_ms: int
+        self, sources: Sequence[tuple[Patient, Digest | None]], census: Census
     ) -> list[Row]:
         """A row stays the same object until its patient changes or the minute ends."""
-        if now_ms // MINUTE_MS != self._rows_minute:
-            self._rows, self._rows_minute = {}, now_ms // MINUTE_MS
+        if (minute := census.now_ms // MINUTE_MS) != self._rows_minute:
+            self._rows, self._rows_minute = {}, minute
         known = [self._rows.get(digest) if digest else None for _, digest in sources]
         rows = [k[1] if k and k[0] == s[0] else None for k, s in zip(known, sources, strict=True)]
         lacking = [source for source, row in zip(sources, rows, strict=True) if row is None]
-        made = make_rows(lacking, now_ms, self._stale_ms)
+        made = make_rows(lacking, census.now_ms, self._status(census))
         for (patient, digest), row in zip(lacking, made, strict=True):
             if digest is not None:
                 self._rows[digest] = patient, row

@@ -22,6 +22,14 @@ _UNITS = {
     "[pH]": "",
     "{score}": "",
 }
+_NEWS2_PARTS = {
+    "breathing rate": "RR",
+    "oxygen saturation": "SpO₂",
+    "supplemental oxygen": "O₂",
+    "systolic pressure": "BP",
+    "consciousness": "ACVPU",
+    "temperature": "temp",
+}
 
 
 def _percent(risk: float) -> str:
@@ -51,6 +59,7 @@ _templates.filters.update(
     percent=_percent,
     duration=_duration,
     number="{:g}".format,
+    abbreviate=lambda part: _NEWS2_PARTS.get(part, part),
     unit=lambda unit: _UNITS.get(unit, unit),
     sentence=lambda text: text if text[1:2].isupper() else text[:1].upper() + text[1:],
 )

@@ -8,7 +8,7 @@ from chart.scores import INPUTS, VALID_HOURS, news2, total
 from chart.variables import BY_NAME
 from stream.board.census import Patient
 from stream.board.digests import Digest
-from stream.board.views import DataState, News2, OpenAlert, Point, Row, Trend
+from stream.board.views import DataState, EngineStatus, News2, OpenAlert, Point, Row, Trend
 
 RECENT_HOURS = 12
 
@@ -16,27 +16,29 @@ _CORE_VITALS = [BY_NAME[name] for name in ("HR", "Resp", "Temp", "SBP", "O2Sat")
 _MISSING_WHEN_THIN = 2  # one is usual: a monitor takes no temperature
 _TREND_HOURS = 3
 _TREND_FACTOR = 1.25
+_TREND_STEP = 0.25  # of the usual risk: a tiny risk that doubles is noise
 
 
 def make_rows(
-    sources: Sequence[tuple[Patient, Digest | None]], now_ms: int, stale_ms: float
+    sources: Sequence[tuple[Patient, Digest | None]], now_ms: int, engine: EngineStatus
 ) -> list[Row]:
     scores = _news2([digest for _, digest in sources], now_ms) if sources else []
     return [
-        _row(patient, digest, score, now_ms, stale_ms)
+        _row(patient, digest, score, now_ms, engine)
         for (patient, digest), score in zip(sources, scores, strict=True)
     ]
 
 
 def _row(
-    patient: Patient, digest: Digest | None, score: News2 | None, now_ms: int, stale_ms: float
+    patient: Patient, digest: Digest | None, score: News2 | None, now_ms: int, engine: EngineStatus
 ) -> Row:
     standing = patient.stored.standing
     measured_ms = standing.measured_ms
+    fresh_ms = now_ms - engine.stale_hours * HOUR_MS
     missing = [
         variable.label
         for variable in _CORE_VITALS
-        if digest and math.isnan(_latest(digest, variable.index, now_ms - stale_ms))
+        if digest and math.isnan(_latest(digest, variable.index, fresh_ms))
     ]
     data = _data_state(patient, digest, missing)
     risk = None if patient.is_stale else standing.risk
@@ -57,7 +59,7 @@ def _row(
         data_age_minutes=None if measured_ms is None else max(0, now_ms - measured_ms) // MINUTE_MS,
         risk=risk,
         last_risk=standing.risk,
-        trend=None if risk is None else _trend(risks),
+        trend=None if risk is None else _trend(risks, engine.usual_risk),
         recent_risks=[Point(to_datetime(at), value) for at, value in risks if at >= since_ms],
         alert_state=patient.alert_state,
         alert=_open_alert(patient, digest) if standing.episode.open else None,
@@ -92,16 +94,17 @@ def _open_alert(patient: Patient, digest: Digest | None) -> OpenAlert:
     )
 
 
-def _trend(risks: Sequence[tuple[int, float]]) -> Trend | None:
+def _trend(risks: Sequence[tuple[int, float]], usual_risk: float) -> Trend | None:
     """The newest risk against the one three hours before it, or the first if there is none."""
     if len(risks) < 2:
         return None
     newest_ms, newest = risks[-1]
     then_ms = newest_ms - _TREND_HOURS * HOUR_MS
     earlier = next((risk for at, risk in reversed(risks) if at <= then_ms), risks[0][1])
-    if newest >= earlier * _TREND_FACTOR:
-        return "rising"
-    return "falling" if newest * _TREND_FACTOR <= earlier else "steady"
+    low, high = sorted((earlier, newest))
+    if high < max(low * _TREND_FACTOR, low + _TREND_STEP * usual_risk):
+        return "steady"
+    return "rising" if newest > earlier else "falling"
 
 
 def _latest(digest: Digest | None, variable: int, since_ms: float) -> float:

@@ -4,6 +4,7 @@
 const POLL_MS = 350;
 const SILENCE_MS = 5000;
 const NOTICE_MS = 6000;
+const REACTION_MS = 700;
 const DONE = { acknowledge: "acknowledged", treating: "marked as being treated", snooze: "snoozed" };
 
 const byId = (id) => document.getElementById(id);
@@ -14,6 +15,7 @@ let etag = '""';
 let heardAt = Date.now();
 let pressedAt = 0;
 let noticeTimer;
+const displacedAt = new WeakMap(); // when a patient's buttons took the place of another's
 
 function showLocalTimes(root) {
   const today = new Date().toDateString();
@@ -56,7 +58,11 @@ function show(html) {
     .filter((row) => !byId(row.id)?.dataset.unanswered)
     .map((row) => row.dataset.unanswered);
   const focused = document.activeElement;
+  const before = [...document.querySelectorAll(".actions")];
   patch(document.querySelector("main"), page.querySelector("main"));
+  document.querySelectorAll(".actions").forEach((form, place) => {
+    if (before[place] && before[place] !== form) displacedAt.set(form, Date.now());
+  });
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   document.title = page.title;
   if (fresh.length) byId("announcer").textContent = `Sepsis alert: ${fresh.join(", ")}`;
@@ -122,6 +128,13 @@ document.addEventListener("submit", (event) => {
   if (!event.target.matches(".actions")) return;
   event.preventDefault();
   answer(event.target, event.submitter);
+});
+// A tap that was already on its way must not silence the wrong patient's alert.
+document.addEventListener("click", (event) => {
+  const form = event.target.closest(".actions button")?.form;
+  if (!event.detail || !(Date.now() - displacedAt.get(form) < REACTION_MS)) return;
+  event.preventDefault();
+  notify("The list has just moved. Check the bed, then press again.", true);
 });
 document.addEventListener("pointerdown", () => (pressedAt = Date.now()));
 for (const type of ["pointerup", "pointercancel"]) document.addEventListener(type, () => (pressedAt = 0));

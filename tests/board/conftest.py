@@ -1,0 +1,25 @@
+import pytest
+
+from stream.board import board
+from tests.board.harness import Served
+
+
+@pytest.fixture
+def serve(cluster, monkeypatch):
+    """Starts boards that share no census between requests, so a test sees its writes at once."""
+    monkeypatch.setattr(board, "_CENSUS_SECONDS", 0)
+    monkeypatch.setattr(board, "_CENSUS_SHARE", float("inf"))
+    started = []
+
+    def start(policy=None, **settings):
+        started.append(Served(cluster, policy, **settings))
+        return started[-1]
+
+    yield start
+    for served in started:
+        served.stop()
+
+
+@pytest.fixture
+def ward(serve):
+    return serve()
