@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from io import BufferedReader
+from io import BufferedReader, RawIOBase
 from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any, cast
@@ -169,13 +169,15 @@ def _is_resource(line: bytes) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BufferedReader]:
+def _opened(path: Path) -> Iterator["BufferedReader[Any]"]:
     with ExitStack() as stack:
         file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
-        buffered = cast(BufferedReader, file)
+        buffered = BufferedReader(cast(RawIOBase, file), _PEEK_BYTES)
+        stack.callback(buffered.detach)  # standard input must stay open
         if buffered.peek(2).startswith(b"\x1f\x8b"):
-            buffered = BufferedReader(stack.enter_context(gzip.GzipFile(fileobj=file)), _PEEK_BYTES)
-        yield buffered
+            yield BufferedReader(gzip.GzipFile(fileobj=buffered), _PEEK_BYTES)
+        else:
+            yield buffered
 
 
 def _bulk_turn(path: Path) -> int:

@@ -192,7 +192,7 @@ class Intake:
 
     def _note_outage(self, error: BaseException) -> str:
         service = "Redis" if isinstance(error, RedisError) else "Kafka"
-        self._health.waiting_for = service.lower()
+        self._health.waiting_for, self._prepared = service.lower(), False
         log.warning(f"waiting_for_{service.lower()}", error=type(error).__name__)
         return service
 

@@ -7,18 +7,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import structlog
+from prometheus_client import CollectorRegistry, ProcessCollector
 
+from stream.health import Health
 from stream.logs import configure_logs
 from stream.store import UnfitStoreError
 
 DAY_SECONDS = 86_400
 
 
-def run_until_stopped(service: Callable[[], Coroutine[Any, Any, None]]) -> None:
+def run_until_stopped(
+    service: Callable[[Health, CollectorRegistry], Coroutine[Any, Any, None]],
+) -> None:
     """Run a service until SIGTERM or SIGINT cancels it."""
 
     async def supervise() -> None:
-        task = asyncio.create_task(service())
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        task = asyncio.create_task(service(Health(), registry))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         await asyncio.wait([task])
@@ -36,7 +42,7 @@ def run_until_stopped(service: Callable[[], Coroutine[Any, Any, None]]) -> None:
 
 
 class CannotListenError(Exception):
-    pass
+    """The text names the address and its setting."""
 
 
 @contextmanager

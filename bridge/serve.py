@@ -2,10 +2,11 @@
 
 import asyncio
 from contextlib import AsyncExitStack, closing
+from functools import partial
 
 import structlog
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge
 
 from bridge.fhir.endpoint import FhirEndpoint
 from bridge.hl7.mllp import MllpServer
@@ -22,12 +23,12 @@ _SHUTDOWN_SECONDS = 1
 
 
 def run(settings: BridgeSettings, site: Site) -> None:
-    run_until_stopped(lambda: _serve(settings, site))
+    run_until_stopped(partial(_serve, settings, site))
 
 
-async def _serve(settings: BridgeSettings, site: Site) -> None:
-    health, registry = Health(), CollectorRegistry()
-    ProcessCollector(registry=registry)
+async def _serve(
+    settings: BridgeSettings, site: Site, health: Health, registry: CollectorRegistry
+) -> None:
     intake = Intake(settings, health, registry)
     mllp, fhir = MllpServer(settings, site, intake), FhirEndpoint(settings, site, intake)
     gauge = Gauge("sepsis_bridge_connections", "Open connections", ["format"], registry=registry)

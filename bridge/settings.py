@@ -1,6 +1,5 @@
 """Settings of the bridge and the pager, beyond those of Kafka and Redis."""
 
-import ipaddress
 import os
 import ssl
 from collections.abc import Mapping
@@ -9,16 +8,10 @@ from typing import Annotated, Self, TypeVar
 from pydantic import Field, FilePath, IPvAnyNetwork, SecretStr, field_validator, model_validator
 from pydantic_settings import NoDecode
 
+from stream.board.settings import is_loopback
 from stream.settings import Settings, read_settings
 
 Port = Annotated[int, Field(ge=1, le=65535)]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class BridgeSettings(Settings):

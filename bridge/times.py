@@ -10,9 +10,11 @@ from chart.clock import MINUTE_MS, to_ms
 from chart.errors import UnusableError
 
 _OFFSET = r"(Z|[+-]\d\d(?::?[0-5]\d)?)?"
-_COMPACT = re.compile(rf"(\d{{4}})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(\.\d+)?)?{_OFFSET}", re.A)
+_COMPACT = re.compile(
+    rf"(\d{{4}})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(\.\d{{1,12}})?)?{_OFFSET}", re.A
+)
 _ISO = re.compile(
-    rf"(\d{{4}})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d))?(\.\d+)?)?{_OFFSET}", re.A
+    rf"(\d{{4}})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d))?(\.\d{{1,12}})?)?{_OFFSET}", re.A
 )
 _BIRTH = re.compile(r"(\d{4})(?:-?(\d\d)(?:-?(\d\d))?|$)", re.A)
 _CLOCK_SKEW_MS = 5 * MINUTE_MS

@@ -18,6 +18,7 @@ MAX_DEPTH = 8
 MAX_REFERENCE_LENGTH = 1000
 
 _RESTFUL = re.compile(r"(?:(.+)/)?([A-Z][A-Za-z]+)/([^/?]+)")
+_TYPE_NAME = re.compile(r"[A-Z][a-z][A-Za-z]+")
 _PRIVATE_SYSTEMS = ("/us-ssn", "2.16.840.1.113883.4.1", "2.16.840.1.113883.4.3.")
 _LEADING = RECORD_NUMBERS | {"VN"}
 
@@ -32,6 +33,7 @@ class Entry:
     base: str = ""
     method: str = ""
     container: "Entry | None" = None
+    ids: tuple[Id, ...] | None = None  # once read
 
 
 class Entries:
@@ -63,6 +65,8 @@ class Entries:
             self._lose("not_fhir", "not a FHIR resource: it has no resourceType", where)
         elif kind == "Bundle":
             self._add_bundle(resource.get("entry") or [], where, depth)
+        elif kind not in KINDS and not _TYPE_NAME.fullmatch(kind):
+            self._lose("not_fhir", "the resourceType is misspelt", where)
         elif kind not in KINDS:
             detail = "resources of this type are not read"
             self._remarks.append(Remark("skipped", "other_resource", detail, kind[:60], where))
@@ -132,6 +136,11 @@ class Entries:
 
     def ids(self, entry: Entry) -> tuple[Id, ...]:
         """A Patient's or an Encounter's business identifiers, best first, then its resource id."""
+        if entry.ids is None:
+            entry.ids = self._read_ids(entry)
+        return entry.ids
+
+    def _read_ids(self, entry: Entry) -> tuple[Id, ...]:
         listed = entry.content.identifier[:MAX_IDS] if entry.content else []
         ranked = sorted(
             listed, key=lambda each: (_LEADING.isdisjoint(_types(each)), each.use == "old")
@@ -146,7 +155,7 @@ class Entries:
         return next(accounts, None)
 
     def logical(self, kind: str, resource_id: str, base: str) -> Id:
-        return Id(resource_id, self._scope + kind, base, logical=True)
+        return Id(resource_id[:MAX_REFERENCE_LENGTH], self._scope + kind, base, logical=True)
 
     def named_by(self, reference: Reference | None, kind: str, source: Entry) -> tuple[Id, ...]:
         """The ids of what a reference points at, whether or not it is in this document."""

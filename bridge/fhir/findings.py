@@ -6,7 +6,7 @@ from bridge import vocabulary as words
 from bridge.facts import Digest, Remark, Results, Subject, Version, Withdrawal
 from bridge.fhir.entries import MAX_DEPTH, Entries, Entry
 from bridge.fhir.people import subject_of
-from bridge.fhir.resources import Component, Concept, Finding, Reference, Specimen
+from bridge.fhir.resources import MAX_CODINGS, Component, Concept, Finding, Reference, Specimen
 from bridge.readings import Interpreter, Meaning, settle
 from bridge.times import Clock
 from bridge.vocabulary import Coding, Context
@@ -20,7 +20,6 @@ _STATUSES: dict[str | None, Status] = {
     **dict.fromkeys(("cancelled", "entered-in-error"), "retracted"),
 }
 _LABORATORY = frozenset({"laboratory", "LAB", "BG", "CH", "HM"})
-_MAX_CODINGS = 16
 _ISSUED_TIME = Remark("noted", "issued_time", "a result with no time of its own took `issued`")
 
 _Lineage = list[tuple[Entry, Finding]]  # an Observation, then the panels and reports that hold it
@@ -172,7 +171,8 @@ class Findings:
 def _context(lineage: _Lineage, specimen: Specimen | None) -> Context:
     types = specimen.type.codes if specimen and specimen.type else []
     kind = next((words.SPECIMENS[code] for code in types if code in words.SPECIMENS), None)
-    categories = {code for _, held in lineage for each in held.category for code in each.codes}
+    concepts = (each for _, held in lineage for each in held.category[:MAX_CODINGS])
+    categories = {code for each in concepts for code in each.codes}
     panels = {code for _, held in lineage if held.code for code in held.code.codes}
     laboratory = kind or categories & _LABORATORY or panels & words.BLOOD_GAS_PANELS
     return Context(bool(laboratory) and "vital-signs" not in categories, kind)
@@ -183,7 +183,7 @@ def _codings(concept: Concept | None) -> tuple[Coding, ...]:
         return ()
     codings = tuple(
         Coding(each.code.strip()[:200], (each.system or "")[:200], (each.display or "")[:60])
-        for each in concept.coding[:_MAX_CODINGS]
+        for each in concept.coding[:MAX_CODINGS]
         if each.code
     )
     return codings or ((Coding(concept.text[:200]),) if concept.text else ())

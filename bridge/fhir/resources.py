@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 from chart.errors import UnusableError
 
+MAX_CODINGS = 16
+
 
 class _Element(Struct, rename="camel", gc=False):
     pass
@@ -24,7 +26,7 @@ class Concept(_Element):
 
     @property
     def codes(self) -> list[str]:
-        return [coding.code for coding in self.coding if coding.code]
+        return [coding.code for coding in self.coding[:MAX_CODINGS] if coding.code]
 
 
 class Identifier(_Element):

@@ -13,6 +13,7 @@ from chart.events import Sex
 
 FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 200
+MAX_LINKS = 64  # ids of one record, and records under one number
 
 
 class Patient(Struct, array_like=True):
@@ -66,6 +67,7 @@ class VisitIndex(PatientIndex):
 Record = Patient | Visit | Issue | PatientIndex
 Key = tuple[type[Any], str]  # a kind of record, and its name
 _RecordT = TypeVar("_RecordT", bound=Record)
+_MergeableT = TypeVar("_MergeableT", Patient, Visit)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -114,22 +116,20 @@ class Ledger:
     def link(self, index: type[PatientIndex], record: Patient | Visit, ids: Iterable[Id]) -> None:
         """Make a record known by these ids too. An id stays with the first record to claim it."""
         for new in ids:
-            if new in record.ids or len(record.ids) >= _MAX_LINKS:
+            if new in record.ids or len(record.ids) >= MAX_LINKS:
                 continue
             record.ids.append(new)
             links = (self.get(index, new.number) or self.put(new.number, index())).links
-            if len(links) < _MAX_LINKS and not any(known == new for known, _ in links):
+            if len(links) < MAX_LINKS and not any(known == new for known, _ in links):
                 links.append((new, record.name))
 
-    def survivor(self, record: "_MergeableT") -> "_MergeableT":
+    def survivor(self, record: _MergeableT) -> _MergeableT:
         """The record that this one was merged into, through any number of merges."""
         while record.merged_into and (later := self.get(type(record), record.merged_into)):
+            if later.merged_into:
+                record.merged_into = later.merged_into  # keeps a chain of merges short
             record = later
         return record
-
-
-_MAX_LINKS = 64
-_MergeableT = TypeVar("_MergeableT", Patient, Visit)
 
 
 def contradict(these: Sequence[Id], those: Sequence[Id]) -> bool:

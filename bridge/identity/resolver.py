@@ -101,7 +101,7 @@ class _Resolver:
         by_id: dict[str | None, list[Observation]] = {}
         for seen in fact.observations:
             by_id.setdefault(seen.id, []).append(seen)
-        for version in fact.versions:
+        for version in {each.observation_id: each for each in fact.versions}.values():
             key = version.key or f"{stay.patient or stay.name}|{version.observation_id}"
             before = self._ledger.get(Issue, key)
             own = by_id.get(version.observation_id, [])

@@ -3,7 +3,7 @@
 from datetime import date
 
 from bridge.facts import Move
-from bridge.identity.records import Ledger, Patient, Visit
+from bridge.identity.records import MAX_LINKS, Ledger, Patient, Visit
 from chart.clock import DAY_MS, HOUR_MS, to_datetime
 from chart.events import Action
 from chart.messages import MAX_AGE, EncounterMessage, ObservationMessage
@@ -44,10 +44,11 @@ class Stays:
         best, best_rank = None, None
         for visit in self.of(patient):
             expected = visit.setting == "planned" and not visit.admitted
-            if visit.merged_into or visit.ended == "cancel" or expected:
+            ended = None if visit.members and self.goes_on_without(visit) else visit.ended
+            if visit.merged_into or ended == "cancel" or expected:
                 continue
             began = visit.start_ms <= time_ms
-            if visit.ended:
+            if ended:
                 end_ms = visit.status_ms or visit.last_ms
                 if not began or time_ms > end_ms + AFTER_DISCHARGE_MS:
                     continue
@@ -96,7 +97,7 @@ class Stays:
         for visit in self.of(source):
             self.assign(visit, target)
         source.merged_into = target.name
-        target.ids += [known for known in source.ids if known not in target.ids][:MAX_VISITS]
+        target.ids = list(dict.fromkeys(target.ids + source.ids))[:MAX_LINKS]
         target.born, target.sex = target.born or source.born, target.sex or source.sex
         if ours and theirs and not (ours.ended or theirs.ended):
             if ours.provisional or (_in_a_bed(theirs) and not _in_a_bed(ours)):
@@ -131,9 +132,13 @@ class Stays:
             visit.stamps = [*visit.stamps, move.stamp][-_MAX_STAMPS:]
         if not _is_older(move.recorded_ms, visit.recorded_ms):
             visit.recorded_ms = move.recorded_ms or visit.recorded_ms
-        visit.ended = ended
+        changed, visit.ended = ended != visit.ended, ended
         visit.admitted = visit.admitted or not ended
-        return None if ended and self.goes_on_without(visit) else (action, time_ms)
+        if ended and self.goes_on_without(visit):
+            return None
+        if changed and (stay := self._ledger.survivor(visit)) is not visit:
+            stay.ended, stay.status_ms = ended, time_ms
+        return action, time_ms
 
     def goes_on_without(self, visit: Visit) -> bool:
         """Whether another visit of the same stay still holds the patient when this one ends."""

@@ -14,8 +14,8 @@ from xxhash import xxh3_128_hexdigest
 
 from bridge.paging.fhir import transaction
 from bridge.paging.pages import Page, PageKind
-from bridge.settings import is_loopback
 from chart.codemap import Table
+from stream.board.settings import is_loopback
 
 _MIN_SECRET_BYTES = 16
 _MAX_SUMMARY = 1024

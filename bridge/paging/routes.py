@@ -14,7 +14,7 @@ from chart.codemap import Table, read_toml, validate
 TRIAL = "(trial)"
 
 _REMIND_MINUTES = 15
-_SETTLE_SECONDS = 10
+_SETTLE_SECONDS = 5
 
 _Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 

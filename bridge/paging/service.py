@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
 import structlog
 from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry
 from redis import RedisError
 
 from bridge.paging.courier import Courier, new_session
@@ -25,12 +26,12 @@ _RETRY_SECONDS = 0.5
 
 
 def run(settings: PagerSettings, routes: Routes) -> None:
-    run_until_stopped(lambda: _serve(settings, routes))
+    run_until_stopped(partial(_serve, settings, routes))
 
 
-async def _serve(settings: PagerSettings, routes: Routes) -> None:
-    health, registry = Health(), CollectorRegistry()
-    ProcessCollector(registry=registry)
+async def _serve(
+    settings: PagerSettings, routes: Routes, health: Health, registry: CollectorRegistry
+) -> None:
     metrics, store = Metrics(registry), PagerStore(settings)
     metrics.silent.set(TRIAL in routes.receivers)
     application = web.Application()

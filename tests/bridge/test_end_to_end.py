@@ -1,13 +1,16 @@
 """From a hospital's messages, through Kafka, the worker and the pager, to a webhook."""
 
 import contextlib
+import signal
 import threading
 from datetime import UTC, datetime, timedelta
 
 from hl7.client import MLLPClient
 
+from scripts.servers import Kafka, free_port
 from tests.bridge.feeds import HR, adt, bundle, concept, encounter, observation, obx, oru
-from tests.bridge.services import send_fhir, send_hl7, start_bridge, start_pager
+from tests.bridge.services import SECRET, alert, send_fhir, send_hl7, start_bridge, start_pager
+from tests.support.cluster import ROOT, Cluster
 from tests.support.waiting import wait_for
 
 SEPTIC = [
@@ -107,3 +110,41 @@ def test_every_acknowledged_message_survives_a_kill_in_mid_stream(cluster):
         e["encounter_id"] for e in cluster.read("vitals") if e["observations"][0]["value"] == 99
     ]
     assert sorted(again) == sorted(acknowledged[-20:])
+
+
+def test_the_manuals_example_ends_in_a_page(cluster):
+    examples, port = ROOT / "examples/bridge", free_port()
+    cluster.start_worker(wait=False)
+    phone = cluster.start(examples / "webhook.py", port, WEBHOOK_SECRET=SECRET)
+    bridge = start_bridge(cluster, "--site", examples / "site.toml")
+    routes = (examples / "receivers.toml").read_text().replace("8099", str(port))
+    start_pager(cluster, routes.replace("WEBHOOK_SECRET", "HOOK_SECRET"))
+    sender = cluster.start(examples / "send.py", bridge.mllp_port)
+    sender.popen.wait(90)
+    assert sender.log.split() == ["MSA|AA|1", "MSA|AA|2", "MSA|AA|3"]
+    wait_for(lambda: "raised: " in phone.log and "Ward 7" in phone.log)
+    print(phone.log)
+
+
+def test_bridge_and_pager_outlast_a_kill_of_kafka(server_addresses, tmp_path, hook):
+    kafka = Kafka(tmp_path / "kafka")
+    try:
+        kafka.start()
+        with Cluster(kafka.address, server_addresses[1], tmp_path) as cluster:
+            bridge = start_bridge(cluster)
+            pager = start_pager(cluster, f'fallback = "all"{hook.table("all")}')
+            hook.status = 503
+            cluster.send("alerts", [alert("before")])
+            wait_for(lambda: hook.requests)
+            kafka.stop(signal.SIGKILL)
+            hook.status = 200
+            hook.wait_for(1)
+            assert send_hl7(bridge, oru(obx(HR, 70))) == ["AR"]
+            wait_for(lambda: [each.get("/readyz")[0] for each in (bridge, pager)] == [503, 503])
+            kafka.start()
+            wait_for(lambda: send_hl7(bridge, oru(obx(HR, 70))) == ["AA"])
+            cluster.send("alerts", [alert("after")])
+            assert [page["id"] for page in hook.wait_for(2)] == ["before-1", "after-1"]
+            assert cluster.read("vitals")[-1]["observations"][0]["value"] == 70
+    finally:
+        kafka.stop(signal.SIGKILL)

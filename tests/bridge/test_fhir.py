@@ -114,6 +114,7 @@ def test_every_form_of_reference_reaches_the_encounter(reference):
         (observation(valueQuantity=[1]), "bad_field"),
         (observation(status="done"), "bad_status"),
         ({"resource": 7}, "not_fhir"),
+        (observation(resourceType="observation"), "not_fhir"),
     ],
 )
 def test_one_bad_entry_costs_only_itself(bad, reason):

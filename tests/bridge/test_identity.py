@@ -197,6 +197,7 @@ def test_an_emergency_visit_long_before_is_another_stay():
 def test_a_cancelled_admission_leaves_the_patient_in_the_emergency_visit():
     feed = send(adt("A04", "0800", setting="E"), adt("A01", "1100", visit=V2))
     assert feed.send(adt("A11", "1105", visit=V2)).standing("HOSP|V2").status == "active"
+    assert feed.send(pulse(80, "1200", visit="")).charts == {"HOSP|V2": pulses(80)}
     assert feed.send(adt("A03", "1300", setting="E")).standing("HOSP|V2").status == "discharged"
 
 

@@ -294,3 +294,13 @@ def test_tls_admits_only_clients_with_a_trusted_certificate(cluster, tmp_path):
     with connect_as(None, bridge.port) as connection:
         connection.sendall(b"GET /fhir/metadata HTTP/1.1\r\nHost: x\r\n\r\n")
         assert b" 200 " in connection.recv(4096)
+
+
+def test_it_stops_cleanly_with_connections_open(cluster):
+    bridge = start_bridge(cluster, SEPSIS_SITE="")
+    with connect(bridge.mllp_port) as mllp, connect(bridge.port):
+        mllp.sendall(framed(PULSE))
+        read_acks(mllp)
+        bridge.popen.terminate()
+        assert bridge.popen.wait(60) == 0
+    assert [json.loads(line)["event"] for line in bridge.log.splitlines()] == ["listening"]
