@@ -1,6 +1,7 @@
 rule_files: [rules.yml]
 tests:
   - name: a worker that stops scoring, and one whose metrics vanish
+    interval: 1m
     input_series:
       - { series: 'sepsis_ready{instance="a"}', values: "1 1 0 0 0 stale" }
     promql_expr_test:
@@ -12,6 +13,7 @@ tests:
         eval_time: 9m
         exp_samples: [{ value: 1 }]
   - name: one idle worker is not a silent feed
+    interval: 1m
     input_series:
       - { series: 'sepsis_feed_silence_seconds{instance="a",topic="s.vitals"}', values: "9999x5" }
       - { series: 'sepsis_feed_silence_seconds{instance="b",topic="s.vitals"}', values: "3 3 999 999" }
@@ -21,6 +23,7 @@ tests:
         eval_time: 3m
         exp_samples: [{ value: 1 }]
   - name: only the variable that has drifted is named
+    interval: 1m
     input_series:
       - { series: 'sepsis_drift_samples_total{variable="Temp",band="over"}', values: "0+6x180" }
       - { series: 'sepsis_drift_samples_total{variable="Temp",band="within"}', values: "0+4x180" }

@@ -44,7 +44,7 @@ class _EngineService(Service):
         except SystemExit as refusal:
             log.critical("cannot_run", cause=refusal.code)
             _exit(2)
-        except Exception as error:
+        except BaseException as error:  # a stray cancellation too: never stop in silence
             log.critical("crashed", exc_info=error)
             _exit(1)
 

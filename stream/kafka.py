@@ -20,6 +20,7 @@ REQUEST_SECONDS = 15
 _STOP_SECONDS = 1
 
 _T = TypeVar("_T")
+_closing: set[asyncio.Task[None]] = set()
 
 
 def backoff_seconds() -> Iterator[float]:
@@ -40,9 +41,19 @@ async def until_kafka_answers(attempt: Callable[[], Awaitable[_T]]) -> _T:
 
 
 async def close_quickly(closing: Awaitable[Any]) -> None:
-    """An aiokafka client's `stop` can wait for ever on a broker that is down."""
-    with contextlib.suppress(*KAFKA_ERRORS):
-        await asyncio.wait_for(closing, _STOP_SECONDS)
+    """Close an aiokafka client, leaving it to finish by itself if it takes long.
+
+    With its broker down, `stop` can wait for ever, or raise a cancellation that is not ours.
+    """
+
+    async def close() -> None:
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(closing, 4 * REQUEST_SECONDS)
+
+    task = asyncio.create_task(close())
+    _closing.add(task)
+    task.add_done_callback(_closing.discard)
+    await asyncio.wait([task], timeout=_STOP_SECONDS)
 
 
 async def ensure_topics(settings: Settings) -> None:
@@ -124,7 +135,9 @@ class Publisher:
             async with asyncio.timeout(REQUEST_SECONDS):
                 producer = await self.connect()
                 sent = [await producer.send(topic, value, key) for topic, key, value in messages]
-                await asyncio.gather(*sent)
+                for answer in await asyncio.gather(*sent, return_exceptions=True):
+                    if isinstance(answer, BaseException):  # cancelled, if the producer was closed
+                        raise answer if isinstance(answer, KAFKA_ERRORS) else KafkaError()
         except KAFKA_ERRORS:
             if producer is self._producer:
                 await self.close()

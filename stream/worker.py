@@ -195,7 +195,7 @@ class Worker:
         self._metrics.note_state(progress, len(self._offsets), self._keeper.cache)
         if not progress.in_touch:
             self._health.waiting_for = "kafka"
-            log.warning("waiting", waiting_for="kafka", error="no answer from a broker")
+            log.warning("waiting_for_kafka", error="no answer from a broker")
             if self._health.seconds_since_progress > STALL_SECONDS:
                 raise TimeoutError  # connect afresh: the topics themselves may be gone
             return
@@ -208,5 +208,5 @@ class Worker:
 
     async def _wait_for(self, what: str, error: str) -> None:
         self._health.waiting_for = what
-        log.warning("waiting", waiting_for=what, error=error)
+        log.warning(f"waiting_for_{what}", error=error)
         await asyncio.sleep(next(self._delays))
