@@ -1,10 +1,11 @@
 """Answers what the pages and the API ask. Viewers share the work; with none, nothing is done."""
 
 import asyncio
+import heapq
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, takewhile
 from typing import TypeVar
 
 from alerts.record import HORIZON_HOURS
@@ -70,13 +71,18 @@ class Board:
         offset: int = 0,
         limit: int | None = None,
         patience: float | None = None,
+        new_alerts: int = 0,
     ) -> WardView:
-        """With `patience`, rows whose histories take more seconds than that come without them."""
+        """With `patience`, rows whose histories take more seconds than that come without them.
+
+        Up to `new_alerts` unanswered alerts are added from beyond the limit, the newest ones.
+        """
         census = await self._shared_census()
         patients = census.ranked.get(ward, [])
         if group is not None:
             patients = [patient for patient in patients if patient.group == group]
         shown = patients[offset:][:limit]
+        shown += _newest_unanswered(patients[offset + len(shown) :], new_alerts)
         digests = await self._sketches.of([patient.stored for patient in shown], patience)
         sources, rows = list(zip(shown, digests, strict=True)), []
         for start in range(0, len(sources), _ROWS_AT_ONCE):
@@ -172,3 +178,11 @@ class Board:
             lower_threshold=self._engine.policy.lower,
             stale_hours=self._stale_hours,
         )
+
+
+def _newest_unanswered(ranked: Sequence[Patient], count: int) -> list[Patient]:
+    alerting = takewhile(lambda patient: patient.group == "alerting", ranked)
+    waiting = [patient for patient in alerting if patient.alert_state == "unanswered"]
+    paged_ms = [patient.stored.standing.episode.paged_ms or 0 for patient in waiting]
+    newest = heapq.nlargest(count, range(len(waiting)), key=paged_ms.__getitem__)
+    return [waiting[position] for position in sorted(newest)]

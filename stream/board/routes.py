@@ -50,7 +50,10 @@ class Routes:
     async def ward_page(self, request: web.Request) -> web.Response:
         query = _read(dict(request.query), _WardQuery)
         patience = _LIVE_PATIENCE_SECONDS if _is_live(request) else _FIRST_PATIENCE_SECONDS
-        view = await self._board.ward(query.ward, query.group, query.offset, PAGE_SIZE, patience)
+        new_alerts = 0 if query.offset else PAGE_SIZE  # none may go unseen on a second page
+        view = await self._board.ward(
+            query.ward, query.group, query.offset, PAGE_SIZE, patience, new_alerts
+        )
         return _page(request, "ward.html", view=view, query=query)
 
     async def ward_json(self, request: web.Request) -> web.Response:

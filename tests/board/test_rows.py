@@ -121,6 +121,13 @@ def test_pages_reach_every_patient_once(ward):
     assert f"?offset={PAGE_SIZE}" in first
 
 
+def test_a_new_alert_is_on_the_first_page_however_many_rank_above_it(ward):
+    ward.feed(*(vitals(f"A{n}", ago(2), SEPTIC) for n in range(3 * PAGE_SIZE)))
+    ward.feed(vitals("new", ago(1), SEPTIC))
+    assert list(ward.rows()).index("new") > 2 * PAGE_SIZE
+    assert 'id="patient-new"' in ward.request("/").text
+
+
 def test_a_patients_page_has_the_chart_and_the_alerts(ward):
     ward.feed(vitals("a/../b?", ago(90), {"HR": 50}), vitals("a/../b?", ago(5), WELL))
     for hours in (4, 3, 2, 1):
