@@ -1,6 +1,7 @@
 """The bridge's commands. Each imports what it needs itself, so that --help is quick."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -73,12 +74,14 @@ def serve(
 
     Kafka, Redis, TLS and the token are set by SEPSIS_* variables: see docs/integration.md.
     """
-    from bridge.serve import run
+    from bridge.running import run_until_stopped
+    from bridge.serve import serve_feeds
     from bridge.settings import BridgeSettings, read_with_options
     from bridge.site import read_site
 
     options = {"bridge_host": host, "mllp_port": mllp_port, "bridge_port": http_port}
-    run(read_with_options(BridgeSettings, options), read_site(site, time_zone))
+    settings = read_with_options(BridgeSettings, options)
+    run_until_stopped(partial(serve_feeds, settings, read_site(site, time_zone)))
 
 
 @app.command()
@@ -97,10 +100,12 @@ def page(
 ) -> None:
     """Deliver alerts to paging systems: see docs/paging.md."""
     from bridge.paging.routes import read_routes
-    from bridge.paging.service import run
+    from bridge.paging.service import deliver_pages
+    from bridge.running import run_until_stopped
     from bridge.settings import PagerSettings, read_with_options
 
-    run(read_with_options(PagerSettings, {"pager_port": http_port}), read_routes(receivers))
+    settings = read_with_options(PagerSettings, {"pager_port": http_port})
+    run_until_stopped(partial(deliver_pages, settings, read_routes(receivers)))
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import AsyncExitStack, closing
-from functools import partial
 
 import structlog
 from aiohttp import web
@@ -11,7 +10,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from bridge.fhir.endpoint import FhirEndpoint
 from bridge.hl7.mllp import MllpServer
 from bridge.intake import Intake
-from bridge.running import binding, run_until_stopped
+from bridge.running import binding
 from bridge.settings import BridgeSettings
 from bridge.site import Site
 from stream.health import Health, health_routes
@@ -22,11 +21,7 @@ _HANDSHAKE_SECONDS = 10
 _SHUTDOWN_SECONDS = 1
 
 
-def run(settings: BridgeSettings, site: Site) -> None:
-    run_until_stopped(partial(_serve, settings, site))
-
-
-async def _serve(
+async def serve_feeds(
     settings: BridgeSettings, site: Site, health: Health, registry: CollectorRegistry
 ) -> None:
     intake = Intake(settings, health, registry)

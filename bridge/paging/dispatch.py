@@ -92,6 +92,7 @@ class Dispatcher:
                 if not lag:
                     self._caught_up_ms = now_ms()
                 if self._caught_up_ms:
+                    await self._remind()
                     self._start_sending(tasks)
                 if inbox.in_touch:
                     health.note_progress()
@@ -137,11 +138,16 @@ class Dispatcher:
             }
             await asyncio.to_thread(self._store.save, encoded, offsets)
 
+    async def _remind(self) -> None:
+        known_until_ms = self._caught_up_ms  # an answer may be among what is still unread
+        for episode in [self._episodes[name] for name in self._busy]:
+            if episode.alert and episode.is_reminder_due(known_until_ms):
+                place = await asyncio.to_thread(self._store.place_of, episode.alert.encounter_id)
+                episode.remind(self._routes, known_until_ms, place)
+                self._changed(episode)
+
     def _start_sending(self, tasks: asyncio.TaskGroup) -> None:
         for episode in [self._episodes[name] for name in self._busy]:
-            # An answer may be among what is still unread.
-            if episode.remind(self._routes, self._caught_up_ms):
-                self._changed(episode)
             for name, line in episode.lines.items():
                 if line.queue and (episode.episode_id, name) not in self._sending:
                     self._sending.add((episode.episode_id, name))

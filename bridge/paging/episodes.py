@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
 from alerts.actions import Action
@@ -13,6 +14,8 @@ from bridge.paging.routes import Routes
 from chart.clock import MINUTE_MS, to_ms
 
 FRESH_MS = 5 * MINUTE_MS
+
+Place = tuple[str, str | None]  # ward and bed
 
 
 class Line(Struct, array_like=True):
@@ -81,20 +84,24 @@ class Episode(Struct, array_like=True):
         elif self.is_open and routes.remind_ms and not self.treating:
             self.remind_ms = from_ms + routes.remind_ms
 
-    def remind(self, routes: Routes, now_ms: int) -> bool:
-        """Queue the reminder, if it is due."""
-        if self.alert is None or self.remind_ms is None or now_ms < self.remind_ms:
-            return False
+    def is_reminder_due(self, now_ms: int) -> bool:
+        return self.remind_ms is not None and now_ms >= self.remind_ms
+
+    def remind(self, routes: Routes, now_ms: int, place: Place | None = None) -> None:
+        """Queue the reminder if it is due, for the patient's present place if that is known."""
+        if self.alert is None or not self.is_reminder_due(now_ms):
+            return
         cause = self.answer.id if self.answer and self.is_answered else ""
         self.remind_ms = None
-        own = routes.for_ward(self.alert.ward)
+        page = self._own_page("reminder", cause, now_ms)
+        if place and place != (self.alert.ward, self.alert.bed):
+            page.alert, page.moved = replace(self.alert, ward=place[0], bed=place[1]), True
+        own = routes.for_ward(page.alert.ward)
         waiting = {name for name in self.lines if self._is_owed_a_call(name)}
         # A ward whose receivers are all down has not even had the page.
         unreached = waiting >= set(own) - set(routes.always)
         names = [*own, *routes.remind_also, *(routes.fallback if unreached else ())]
-        page = self._own_page("reminder", cause, now_ms)
         self._queue(page, (name for name in names if name not in waiting), routes)
-        return True
 
     def follow_routes(self, routes: Routes, now_ms: int) -> None:
         """Catch up with a change of receivers, such as the end of the silent trial."""
@@ -117,7 +124,7 @@ class Episode(Struct, array_like=True):
             return not line.tried
         if page.kind == "reminder":
             answered_since = self.answer and to_ms(self.answer.time) >= page.queued_ms
-            return bool(answered_since) or page.alert != self.alert
+            return bool(answered_since) or not self.alert or page.alert.id != self.alert.id
         if not page.late and now_ms - page.queued_ms <= FRESH_MS:
             return False
         overtaken = any(newer.kind in ("raised", "escalated") for newer in later)

@@ -20,6 +20,7 @@ class Page(Struct, array_like=True):
     late: bool = False  # it was not news when the pager read it
     settles_ms: int | None = None  # held until then, in case the episode's end is on its way
     began: datetime | None = None  # the episode
+    moved: bool = False  # the ward and bed are newer than those in the summary
 
     @property
     def calls_someone(self) -> bool:
@@ -28,7 +29,10 @@ class Page(Struct, array_like=True):
     def text(self, now: datetime) -> str:
         """The sentence to show, which says so if it is no longer fresh."""
         text = self.alert.summary or f"Sepsis alert {self.alert.kind}."
-        if self.kind == "reminder":
+        if self.moved:
+            bed = f" bed {self.alert.bed}" if self.alert.bed else ""
+            text = f"Reminder, still open. Now in {self.alert.ward}{bed}. Earlier: {text}"
+        elif self.kind == "reminder":
             text = f"Reminder, still open: {text}"
         minutes = int((now - self.alert.time).total_seconds() // 60)
         if self.calls_someone and minutes >= _MENTIONED_MINUTES:

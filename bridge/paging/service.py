@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from functools import partial
 
 import structlog
 from aiohttp import web
@@ -14,7 +13,7 @@ from bridge.paging.dispatch import Dispatcher, Metrics
 from bridge.paging.inbox import Inbox
 from bridge.paging.routes import TRIAL, Routes
 from bridge.paging.store import PagerStore, TurnLostError
-from bridge.running import binding, run_until_stopped
+from bridge.running import binding
 from bridge.settings import PagerSettings
 from stream.health import Health, health_routes
 from stream.kafka import KAFKA_ERRORS
@@ -25,11 +24,7 @@ log = structlog.get_logger(__name__)
 _RETRY_SECONDS = 0.5
 
 
-def run(settings: PagerSettings, routes: Routes) -> None:
-    run_until_stopped(partial(_serve, settings, routes))
-
-
-async def _serve(
+async def deliver_pages(
     settings: PagerSettings, routes: Routes, health: Health, registry: CollectorRegistry
 ) -> None:
     metrics, store = Metrics(registry), PagerStore(settings)

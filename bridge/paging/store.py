@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from redis import RedisError
 
-from bridge.paging.episodes import Episode
+from bridge.paging.episodes import Episode, Place
 from bridge.running import DAY_SECONDS, check_format
 from stream.redis_store import RedisStore
 from stream.settings import Settings
@@ -91,6 +91,15 @@ class PagerStore:
 
     def _run(self, script: str, arguments: Iterable[bytes | int] = ()) -> bool:
         return bool(self._client.eval(script, 2, *self._keys, *self._terms, *arguments))
+
+    def place_of(self, encounter_id: str) -> Place | None:
+        """Where the worker has a patient now: a transfer raises no alert to say so."""
+        while stored := self.worker.load([encounter_id], newest=1).get(encounter_id):
+            standing = stored.standing
+            if not standing.merged_into:
+                return (standing.ward, standing.bed) if standing.ward else None
+            encounter_id = standing.merged_into
+        return None
 
     def record_trial(self, page_id: str, body: bytes, now_ms: int) -> None:
         """Keep what would have been sent, for as long as any other state."""

@@ -2,6 +2,8 @@ import itertools
 
 import pytest
 
+from bridge.fhir.entries import MAX_ENTRIES
+from chart.errors import UnusableError
 from tests.bridge.feeds import bundle, concept, encounter, iso, observation, send
 
 PATIENT = {"resourceType": "Patient", "id": "p1", "birthDate": "1950-06-01", "gender": "male"}
@@ -183,3 +185,8 @@ def test_only_a_replacing_link_merges_patients(kind, stays):
     other = {"reference": "Patient/p2"}
     feed = send(encounter(), encounter("e2", subject=other))
     assert len(feed.send(PATIENT | {"link": [{"type": kind, "other": other}]}).stays()) == stays
+
+
+def test_a_bundle_of_too_many_entries_is_refused():
+    with pytest.raises(UnusableError, match=str(MAX_ENTRIES)):
+        send(bundle(*[observation()] * (MAX_ENTRIES + 1)))

@@ -254,3 +254,10 @@ def test_a_visit_that_is_already_over_does_not_swallow_newer_results():
     feed = send(observation(encounter=None), encounter(status="finished", start="0100", end="0200"))
     ((name, _),) = feed.charts.items()
     assert feed.standing(name).status == "active"
+
+
+@pytest.mark.parametrize(("trusted", "ward"), [(True, "ED"), (False, "ICU")])
+def test_a_site_can_keep_results_from_moving_the_patient(trusted, ward):
+    ordered_in_emergency = pulse(80).replace("PV1|||", "PV1|||ED")
+    messages = [adt("A01", "0800", place="ICU"), ordered_in_emergency]
+    assert send(*messages, feed={"results_give_location": trusted}).standing().ward == ward

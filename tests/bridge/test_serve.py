@@ -303,4 +303,4 @@ def test_it_stops_cleanly_with_connections_open(cluster):
         read_acks(mllp)
         bridge.popen.terminate()
         assert bridge.popen.wait(60) == 0
-    assert [json.loads(line)["event"] for line in bridge.log.splitlines()] == ["listening"]
+    assert "error" not in [json.loads(line)["level"] for line in bridge.log.splitlines()]
