@@ -64,7 +64,7 @@ class Access:
                 return str(given.login)
         if _wants_json(request):
             # A browser would answer the challenge with a dialog, and could then never sign out.
-            is_page = "Sec-Fetch-Mode" in request.headers or "Origin" in request.headers
+            is_page = "Origin" in request.headers or not request.path.startswith("/api/")
             challenge = {} if is_page else {"WWW-Authenticate": 'Basic realm="board"'}
             raise web.HTTPUnauthorized(text="Sign in first.", headers=challenge)
         wanted = request.path_qs if request.method == "GET" else "/"

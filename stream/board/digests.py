@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import structlog
+
 from alerts.record import Alert, Contributor
 from alerts.wording import describe
 from chart.clock import HOUR_MS, to_datetime
@@ -21,6 +23,8 @@ from stream.board.views import Measured, Point, Series
 from stream.encounter import Standing
 from stream.engine import MAX_CONTRIBUTORS, Engine
 from stream.store import Stored
+
+log = structlog.get_logger(__name__)
 
 _EXPLAINED_MS = 72 * HOUR_MS  # as for an alert
 _AT_ONCE = 25  # so that one large request takes turns with the others
@@ -117,11 +121,14 @@ class Digests:
     def _explain(self, standings: Sequence[Standing]) -> dict[str, list[Contributor]]:
         timelines = [self._histories[s.encounter_id].chart.timeline for s in standings]
         recent = [t.as_of(t.revision, (t.newest_ms or 0) - _EXPLAINED_MS) for t in timelines]
+        try:
+            explained = self._engine.scorer.explain(recent)
+        except Exception as error:  # a failing scorer must not take the alerts off the board
+            log.error("cannot_explain_for_board", exc_info=error)
+            return {}
         return {
             standing.encounter_id: [describe(reason) for reason in reasons[:MAX_CONTRIBUTORS]]
-            for standing, reasons in zip(
-                standings, self._engine.scorer.explain(recent), strict=True
-            )
+            for standing, reasons in zip(standings, explained, strict=True)
         }
 
 

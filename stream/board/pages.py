@@ -66,6 +66,11 @@ _templates.filters.update(
 _drawn: WeakKeyDictionary[Row, Markup] = WeakKeyDictionary()
 
 
+def compile_templates() -> None:
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def render(template: str, **values: object) -> str:
     return _templates.get_template(template).render(values)
 

@@ -15,7 +15,7 @@ from stream.board.pages import PAGE_SIZE, draw_charts, render
 from stream.board.source import UNAVAILABLE
 from stream.board.views import Group, PatientView
 
-_FIRST_PATIENCE_SECONDS = 0.4
+_FIRST_PATIENCE_SECONDS = 0.2
 _LIVE_PATIENCE_SECONDS = 0.1
 
 _T = TypeVar("_T")

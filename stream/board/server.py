@@ -12,6 +12,7 @@ from stream.board.access import Access
 from stream.board.accounts import Accounts
 from stream.board.board import Board
 from stream.board.desk import Desk
+from stream.board.pages import compile_templates
 from stream.board.routes import Routes
 from stream.board.settings import BoardSettings
 from stream.board.source import RedisSource
@@ -43,6 +44,7 @@ def board_application(board: Board, desk: Desk, access: Access) -> web.Applicati
         yield
         task.cancel()
 
+    compile_templates()
     application = web.Application(
         middlewares=[access.middleware()], client_max_size=_MAX_BODY_BYTES
     )

@@ -158,6 +158,13 @@ def test_without_redis_there_is_an_error_and_no_empty_ward(serve, tmp_path):
         assert (reply.status, "cannot reach Redis" in reply.text) == (503, True)
 
 
+def test_alerts_stay_on_the_board_when_the_scorer_fails(ward):
+    ward.feed(vitals("E1", ago(1), SEPTIC))
+    ward.keeper.engine.scorer.explain = lambda _: 1 / 0
+    row = ward.rows()["E1"]
+    assert (row["alert_state"], row["reasons"]) == ("unanswered", [])
+
+
 def test_an_unchanged_page_is_not_sent_again(ward):
     ward.feed(movement("E1", ago(1), "admit"))
     ward.rows()
