@@ -1,6 +1,7 @@
 """Time inside the engine: whole milliseconds since 1970, UTC."""
 
 from datetime import UTC, datetime, timedelta
+from time import time_ns
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
@@ -11,7 +12,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 
 def to_ms(time: datetime) -> int:
-    return (time - _EPOCH) // _MILLISECOND
+    return round(time.timestamp() * 1000)
 
 
 def to_datetime(time_ms: int) -> datetime:
@@ -19,4 +20,4 @@ def to_datetime(time_ms: int) -> datetime:
 
 
 def now_ms() -> int:
-    return to_ms(datetime.now(UTC))
+    return time_ns() // 1_000_000

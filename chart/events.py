@@ -3,7 +3,6 @@
 These classes are part of the stored format, field order included. Add fields at the end.
 """
 
-from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -33,7 +32,7 @@ class Measurements(Struct, tag=0, array_like=True, gc=False):
     encounter_id: str
     time_ms: int
     variables: bytes  # indexes into VARIABLES
-    values: Sequence[float]  # NaN in a retraction that gives no value
+    values: list[float]  # NaN in a retraction that gives no value
     details: list[Detail] | None = None  # None where all are PLAIN
     patient_id: str | None = None
     ward: str | None = None

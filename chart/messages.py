@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
@@ -91,14 +92,14 @@ def decode_measurements(
     _check_size(payload)
     try:
         message = _decode_observations(payload)
-        positions: range | list[int] = range(len(message.observations))
+        numbered: Iterable[tuple[int, Observation]] = enumerate(message.observations)
     except _NOT_JSON:
-        message, positions = _salvage_observations(payload, problems)
+        message, numbered = _salvage_observations(payload, problems)
 
-    variables = bytearray()
+    variables: list[int] = []
     values: list[float] = []
     details: dict[int, Detail] = {}
-    for position, seen in zip(positions, message.observations, strict=False):
+    for position, seen in numbered:
         try:
             if seen.status == "retracted":
                 variable, value = _retracted(seen, laboratory)
@@ -196,21 +197,20 @@ def _salvage(fields: dict[str, Any], kind: type[_MessageT], problems: list[Probl
 
 def _salvage_observations(
     payload: bytes, problems: list[Problem]
-) -> tuple[ObservationMessage, list[int]]:
-    """The message with its well-formed observations only, and where each of them stood."""
+) -> tuple[ObservationMessage, list[tuple[int, Observation]]]:
+    """The message, and its well-formed observations with their positions."""
     fields = _parse(payload)
     items = fields.get("observations")
     if isinstance(items, list):
         fields["observations"] = [{}] * len(items)
     message = _salvage(fields, ObservationMessage, problems)
-    message.observations, positions = [], []
+    numbered = []
     for position, item in enumerate(items or ()):
         try:
-            message.observations.append(msgspec.convert(item, Observation))
-            positions.append(position)
+            numbered.append((position, msgspec.convert(item, Observation)))
         except msgspec.ValidationError as error:
             problems.append(Problem(f"observations[{position}]", "bad_field", _describe(error)))
-    return message, positions
+    return message, numbered
 
 
 def _describe(error: msgspec.ValidationError) -> str:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 from chart.clock import HOUR_MS, MINUTE_MS
@@ -70,27 +71,33 @@ class Timeline:
     def newest_ms(self) -> int | None:
         return self._times[-1] if self._times else None
 
-    def add(self, time_ms: int, variables: bytes, values: Sequence[float]) -> bool:
+    @property
+    def oldest_hour(self) -> int:
+        return self._times[0] // HOUR_MS
+
+    def add(self, time_ms: int, variables: bytes, values: list[float]) -> bool:
         """Add readings that have no id or comparator. False if all were there already."""
         times, count = self._times, len(variables)
         previous_ms = times[-1] if times else time_ms - 2 * HOUR_MS
         if time_ms - previous_ms <= BURST_MS or len(set(variables)) < count:
+            if count == 1:
+                return self.insert(time_ms, variables[0], values[0])
             added = False
             for variable, value in zip(variables, values, strict=False):
                 added |= self.insert(time_ms, variable, value)
             return added
         # The usual case, in bulk: the newest readings, and part of no burst.
-        times.extend([time_ms] * count)
-        self._variables.extend(variables)
-        self._values.extend(values)
-        self._revisions.extend([self.revision] * count)
+        times.fromlist([time_ms] * count)
+        self._variables += variables
+        self._values.fromlist(values)
+        self._revisions.fromlist([self.revision] * count)
         if self._results is not None:
-            self._results.extend([0] * count)
+            self._results.fromlist([0] * count)
         if time_ms // HOUR_MS > previous_ms // HOUR_MS:
             self._newest_hour = _BLANK_HOUR[:]
         if (hour := self._newest_hour) is not None:
-            for variable, value in zip(variables, values, strict=False):
-                hour[variable] = value
+            for position, variable in enumerate(variables):
+                hour[variable] = values[position]
         return True
 
     def insert(
@@ -194,11 +201,11 @@ class Timeline:
         past = Timeline()
         past._comparators = dict(self._comparators)
         start = self._first_from(since_ms)
-        kept = [i for i in range(start, len(self)) if self._revisions[i] <= revision]
-        past._times.extend([self._times[i] for i in kept])
-        past._variables.extend([self._variables[i] for i in kept])
-        past._values.extend([self._values[i] for i in kept])
-        past._revisions.extend([0] * len(kept))
+        kept = [added <= revision for added in self._revisions[start:]]
+        past._times.extend(compress(self._times[start:], kept))
+        past._variables.extend(compress(self._variables[start:], kept))
+        past._values.extend(compress(self._values[start:], kept))
+        past._revisions.fromlist([0] * len(past))
         for reading, added, removed in self._removed:
             if added <= revision < removed and reading.time_ms >= since_ms:
                 past.insert(*reading)

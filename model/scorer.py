@@ -7,7 +7,6 @@ each other share one pass, whichever encounters and events they come from.
 
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,12 +25,10 @@ _MAX_PLANNED_STEPS = 16_384  # bounds the memory that rebuilding many stays take
 _STEPS_A_PASS = 512  # keeps a pass within the processor's cache
 _INITIAL_ROW = 0
 
-
-class _State(NamedTuple):
-    hour: int
-    row: int  # in the pool
-    step: int  # counted from the start of the stay
-    level: int  # the pass that computes it, counted from the scorer's start
+# A saved state: its hour, its row in the pool, its step counted from the start of the stay, and
+# its level (the pass that computes it). Plain tuples, as one is made for every event.
+_State = tuple[int, int, int, int]
+_HOUR, _ROW, _STEP = range(3)
 
 
 class StreamingScorer:
@@ -70,14 +67,12 @@ class StreamingScorer:
         changed_hour = newest_hour
         if changed_from_ms is not None and changed_from_ms < newest_ms:
             changed_hour = changed_from_ms // HOUR_MS
-        # With the newest hour alone changed, the saved states reach the hour before it.
-        only_newest = bool(states) and changed_hour == newest_hour
-        while states and states[-1].hour >= changed_hour:
-            self._retired_rows.append(states.pop().row)
-        if only_newest and states and states[-1].hour == newest_hour - 1:
+        while states and states[-1][_HOUR] >= changed_hour:
+            self._retired_rows.append(states.pop()[_ROW])
+        if (states[-1][_HOUR] + 1 if states else timeline.oldest_hour) == newest_hour:
             self._plan(states, newest_hour, timeline.newest_hour())
         else:
-            for hour, values in timeline.hours(states[-1].hour + 1 if states else None):
+            for hour, values in timeline.hours(states[-1][_HOUR] + 1 if states else None):
                 self._plan(states, hour, values)
         self._answers.append(len(self._steps))
         if len(self._steps) >= 4 * _MAX_PLANNED_STEPS:
@@ -92,7 +87,7 @@ class StreamingScorer:
         return explain(self._network, timelines)
 
     def forget(self, timeline: Timeline) -> None:
-        self._retired_rows.extend(state.row for state in self._states.pop(timeline, ()))
+        self._retired_rows.extend(state[_ROW] for state in self._states.pop(timeline, ()))
 
     def cached_bytes(self) -> int:
         rows = self._used_rows - len(self._free_rows) - len(self._retired_rows)
@@ -105,21 +100,21 @@ class StreamingScorer:
             row = self._used_rows
             self._used_rows += 1
         last_hour, last_row, step, level = states[-1] if states else (hour, _INITIAL_ROW, 0, 0)
-        level = max(level, self._done_level) + 1
+        level = (level if level > self._done_level else self._done_level) + 1
         self._steps += (level, last_row, row, hour - last_hour)
         self._values += values
-        states.append(_State(hour, row, step + 1, level))
+        states.append((hour, row, step + 1, level))
         if len(states) > RECENT_STATES:
-            if states[-RECENT_STATES - 1].step % ANCHOR_STEPS:
-                self._retired_rows.append(states.pop(-RECENT_STATES - 1).row)
+            if states[-RECENT_STATES - 1][_STEP] % ANCHOR_STEPS:
+                self._retired_rows.append(states.pop(-RECENT_STATES - 1)[_ROW])
             elif len(states) > RECENT_STATES + _ANCHORS:
-                self._retired_rows.append(states.pop(0).row)
+                self._retired_rows.append(states.pop(0)[_ROW])
 
     @torch.inference_mode()
     def _execute(self) -> None:
         if self._steps:
             self._grow_pool()
-            steps = np.array(self._steps).reshape(-1, 4)
+            steps = np.fromiter(self._steps, np.int64, len(self._steps)).reshape(-1, 4)
             order = np.argsort(steps[:, 0], kind="stable")
             values = np.frombuffer(self._values, np.float32).reshape(-1, len(VARIABLES))
             logits = np.empty(len(steps), np.float32)

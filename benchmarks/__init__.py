@@ -1,0 +1,1 @@
+"""Timings. docs/performance.md says how to run them and holds their figures."""

@@ -1,0 +1,1 @@
+"""The worker and its peers, on real Kafka and Redis."""
