@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -23,6 +24,7 @@ from chart.cohort import read_cohort
 from replay import results
 from replay.drive import replay
 from replay.evaluation.summary import summarise
+from replay.pool import Pool
 from stream.loading import open_engine
 
 
@@ -67,6 +69,9 @@ def stages(data: Path, out: Path) -> Table:
         cohort = read_cohort(data)
     with timed("Score, decide and explain, in one process"):
         replayed = replay(cohort, engine)
+    started = time.perf_counter()
+    replay(cohort, engine, pool=Pool(1, partial(open_engine, device="cpu")))
+    shared_rate = len(cohort.events) / (time.perf_counter() - started)
     with timed("Write scores and alerts"):
         results.write_scores(out, cohort, replayed)
     with timed("Summary and report"):
@@ -74,6 +79,7 @@ def stages(data: Path, out: Path) -> Table:
     table = Table("Stage", "CPU s", "Events/s")
     for name, spent in seconds.items():
         table.add_row(name, f"{spent:.1f}", f"{len(cohort.events) / spent:,.0f}")
+    table.add_row("Scoring in two processes, by the wall clock", "", f"{shared_rate:,.0f}")
     table.caption = f"report.html: {(out / 'report.html').stat().st_size / 1024:,.0f} KB"
     return table
 

@@ -153,9 +153,6 @@ class Reader:
             defaults = {"code": pl.lit(code), "unit": pl.lit(None, pl.String)}
             return found.with_columns(**{k: v for k, v in defaults.items() if k not in found})
 
-        for column in layout.columns:
-            if chunk[column].dtype.is_nested() or chunk[column].dtype == pl.Binary:
-                raise UnusableError("bad_file", f"{table.name}: {column} is not text or numbers")
         if not layout.is_long:
             return [
                 complete(distinct(cells(chunk[column], unit)), column.strip())

@@ -71,7 +71,8 @@ def timeline(example: Figures, policy: Figures) -> list[Plot]:
     """A stay's vitals above its risk, on one axis of time."""
     onset = [] if example["onset_hours"] is None else [example["onset_hours"]]
     hours = [*example["hours"], *onset]
-    start, end = min(hours) - 1, max(hours) + 1
+    margin = max(0.25, (max(hours) - min(hours)) / 50)
+    start, end = min(hours) - margin, max(hours) + margin
     top = _HEADROOM * max(*example["risk"], 1.2 * policy["upper"])
     time = Axis(start, end, "Hours since the stay began", most_ticks=12)
     risk = Plot("Risk over time", time, Axis(0, top, "Risk", True, 4), _WIDE, 190)

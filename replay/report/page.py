@@ -16,7 +16,6 @@ def render(summary: Figures) -> str:
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.globals |= {
         "say": wording,

@@ -68,7 +68,7 @@ def test_times_under_options(read, listed, text, options, expected):
 
 
 def test_the_last_row_can_settle_the_order_of_every_date(read, listed, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(tables, "CHUNK_BYTES", 50)
     cohort = read(with_times(*["01/02/2024 10:00"] * 5, "13/02/2024 10:00"))
     assert [reading[1] for reading in listed(cohort)] == ["2024-02-01 10:00", "2024-02-13 10:00"]
 
@@ -150,7 +150,7 @@ def test_an_unusable_value_is_counted_and_the_rest_of_its_row_is_kept(read, list
     assert [(entry.count, entry.reason, entry.first[-6:]) for entry in cohort.left_out] == [
         (2, "Resp is not a number", "line 4"),
         (1, "HR is not a number", "line 3"),
-        (1, "HR must be 10 to 350 /min", "line 2"),
+        (1, "HR must be 10 to 350 (unit: /min)", "line 2"),
     ]
 
 
@@ -182,3 +182,10 @@ def test_the_site_file_gives_codes_units_and_the_zone(tmp_path, listed):
     cohort = read_cohort(data, ReadOptions(site=site, sender="LAB"))
     assert listed(cohort) == [("A", "2024-03-13 09:00", "Creatinine", 2.0)]
     assert cohort.unknown_codes == [("XY", 1)]
+
+
+def test_a_column_of_lists_is_refused(tmp_path):
+    path = tmp_path / "x.parquet"
+    pl.DataFrame({"encounter_id": [[1]], "time": ["2024-03-13"], "HR": [80]}).write_parquet(path)
+    with pytest.raises(UnusableError, match="encounter_id is not text"):
+        read_cohort(path)

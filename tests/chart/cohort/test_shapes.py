@@ -80,7 +80,7 @@ def test_chunks_and_row_order_leave_no_trace(read, listed, monkeypatch):
     ]
     header = "encounter_id,time,code,value\n"
     expected = listed(read(header + "\n".join(rows)))
-    monkeypatch.setattr(tables, "CHUNK_ROWS", 13)
+    monkeypatch.setattr(tables, "CHUNK_BYTES", 300)
     monkeypatch.setattr(grouping, "BLOCK_ROWS", 17)
     rows += rows[:20]
     random.Random(0).shuffle(rows)
@@ -260,3 +260,13 @@ def test_a_refusal_names_the_cause_and_quotes_no_cell(read, text, options, cause
     with pytest.raises(UnusableError, match=cause) as refusal:
         read(text, **options)
     assert "SECRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("note", ['"seen\nby ""night"" team"', "plain"])
+def test_a_large_file_is_cut_between_rows(read, monkeypatch, note, pack):
+    monkeypatch.setattr(tables, "CHUNK_BYTES", 100)
+    rows = [f"S{i},2024-03-13 10:00,{note},{900 if i == 40 else 80}\n" for i in range(50)]
+    cohort = read(pack(("Title\nencounter_id,time,note,HR\n" + "".join(rows)).encode()))
+    assert len(cohort.events) == 49
+    assert cohort.left_out[0].first == "cohort.csv, line 43"
