@@ -16,11 +16,17 @@ from torch import Tensor
 from chart.variables import VARIABLES
 from model.features import DECILES, Features, variable_names
 from model.network import StreamingNetwork, Widths
+from model.paper.network import PaperNetwork, PaperWidths
+
+Network = StreamingNetwork | PaperNetwork
 
 SHIPPED = Path(__file__).parent / "shipped"
 FORMAT = "bedside-sepsis-model"
 VERSION = 1
-ARCHITECTURE = "streaming"
+ARCHITECTURES: dict[str, tuple[type[Network], Any]] = {  # each network, and the class of its widths
+    "streaming": (StreamingNetwork, Widths),
+    "bilstm": (PaperNetwork, PaperWidths),
+}
 
 _DESCRIPTION = "model.json"
 _WEIGHTS = "weights.safetensors"
@@ -42,17 +48,21 @@ class Calibration:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    network: StreamingNetwork
+    network: Network
     calibration: Calibration
     usual_risk: float
     policy: dict[str, float]  # keyword arguments of the alert policy
     risk_deciles: list[float]
     provenance: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def architecture(self) -> str:
+        return next(name for name, (kind, _) in ARCHITECTURES.items() if kind is type(self.network))
+
     @cached_property
     def name(self) -> str:
         digest = sha256(_weights(self.network) + repr(self.calibration).encode())
-        return f"{ARCHITECTURE}-{digest.hexdigest()[:10]}"
+        return f"{self.architecture}-{digest.hexdigest()[:10]}"
 
     @cached_property
     def deciles(self) -> dict[str, list[float]]:
@@ -76,7 +86,7 @@ def save_model(model: Model, folder: Path) -> None:
     description = {
         "format": FORMAT,
         "version": VERSION,
-        "architecture": ARCHITECTURE,
+        "architecture": model.architecture,
         "widths": asdict(model.network.widths),
         "weights_sha256": sha256(weights).hexdigest(),
         "calibration": asdict(model.calibration),
@@ -117,7 +127,7 @@ def _check_kind(description: Any) -> None:
         raise ValueError(
             f"it has format version {description['version']}, and this release reads {VERSION}"
         )
-    if description["architecture"] != ARCHITECTURE:
+    if description["architecture"] not in ARCHITECTURES:
         raise ValueError(f"this release has no architecture {description['architecture']!r}")
     names = description["variables"]
     if names != [variable.name for variable in VARIABLES[: len(names)]]:
@@ -131,7 +141,8 @@ def _build(description: dict[str, Any], weights: bytes) -> Model:
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("some weights are not finite")
     features = Features(tensors["features.knots"], tensors["features.known"])
-    network = StreamingNetwork(features, Widths(**description["widths"]))
+    kind, widths = ARCHITECTURES[description["architecture"]]
+    network = kind(features, widths(**description["widths"]))
     network.load_state_dict(tensors)
     policy = {name: float(value) for name, value in description["policy"].items()}
     if not 0 < policy["lower"] <= policy["upper"] < 1:
@@ -148,5 +159,5 @@ def _build(description: dict[str, Any], weights: bytes) -> Model:
     )
 
 
-def _weights(network: StreamingNetwork) -> bytes:
+def _weights(network: Network) -> bytes:
     return save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()})

@@ -17,6 +17,7 @@ from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from model.explain import explain
 from model.folder import Model
+from model.network import StreamingNetwork
 
 RECENT_STATES = 4  # the open hour and three before it: a lab two hours late costs three steps
 ANCHOR_STEPS = 24  # two older states are kept this far apart, for results that are later still
@@ -34,6 +35,7 @@ _HOUR, _ROW, _STEP = range(3)
 class StreamingScorer:
     def __init__(self, model: Model, device: torch.device, cache_bytes: int = 0) -> None:
         """`cache_bytes` sizes the pool of states ahead of use; it grows if it has to."""
+        assert isinstance(model.network, StreamingNetwork)
         self._model = model
         self._network = model.network.to(device).eval()
         self._device = device

@@ -10,6 +10,7 @@ from alerts.policy import Policy
 from chart.timeline import Timeline
 from model.folder import Model, load_model
 from model.interface import Scorer
+from model.paper.scorer import HistoryScorer
 from model.scorer import StreamingScorer
 from stream.engine import Engine
 
@@ -48,9 +49,10 @@ def probe(scorer: Scorer) -> None:
 
 
 def _open_scorer(model: Model, device: str, cache_bytes: int) -> Scorer:
+    kind = HistoryScorer if model.architecture == "bilstm" else StreamingScorer
     if device != "cpu" and torch.cuda.is_available():
         try:
-            scorer = StreamingScorer(model, torch.device("cuda"), cache_bytes)
+            scorer = kind(model, torch.device("cuda"), cache_bytes)
             probe(scorer)
         except RuntimeError as error:
             if device == "cuda":
@@ -60,4 +62,4 @@ def _open_scorer(model: Model, device: str, cache_bytes: int) -> Scorer:
             return scorer
     elif device == "cuda":
         raise ValueError("the device is set to cuda, but PyTorch finds no GPU; use auto or cpu")
-    return StreamingScorer(model, torch.device("cpu"), cache_bytes)
+    return kind(model, torch.device("cpu"), cache_bytes)
