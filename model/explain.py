@@ -84,16 +84,19 @@ def _effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
     points = len(_PATH)
     read = read[traced, columns].repeat(1, points, 1)
     gap_hours = torch.from_numpy(gaps[traced, columns]).to(device).repeat(1, points)
-    gates = read.new_tensor(_PATH).repeat_interleave(len(charts))[:, None].repeat(1, features.size)
+    gates = read.new_ones(points * len(charts), features.size)
+    gates[:, : len(features.layout)] = read.new_tensor(_PATH).repeat_interleave(len(charts))[
+        :, None
+    ]
     # cuDNN has no gradient for an LSTM that is not in training mode.
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
-        logits = network(read * gates.requires_grad_(), gap_hours)[..., 0]
+        logits = network(read * gates.requires_grad_(), gap_hours)
         newest = logits[np.tile(lengths - 1 - first, points), np.arange(len(gates))]
         (slopes,) = torch.autograd.grad(newest.sum(), gates)
     by_feature = slopes.view(points, len(charts), -1).mean(0).cpu().numpy()
     effects = np.zeros((len(charts), features.count * len(_BASES)))
     slots = [variable * len(_BASES) + _BASES.index(basis) for variable, basis in features.layout]
-    np.add.at(effects.T, slots, by_feature.T)
+    np.add.at(effects.T, slots, by_feature.T[: len(slots)])
     return effects.reshape(len(charts), features.count, len(_BASES))
 
 

@@ -55,7 +55,7 @@ class Features(nn.Module):
         for name, tensor in derived.items():
             self.register_buffer(name, tensor, persistent=False)
         tests = count - VITALS
-        self._parts = [count, count, tests, tests, 2 * VITALS, 2 * VITALS]
+        self._parts = [count, count, tests, count, 2 * VITALS, 2 * VITALS, 1, 1]
         self.state_size = sum(self._parts)
         everything, vitals = list(range(count)), list(range(VITALS))
         blocks: list[tuple[list[int], Aspect]] = [
@@ -65,14 +65,16 @@ class Features(nn.Module):
             (everything[VITALS:] * 2, "ordered"),
             (vitals * 2, "trend"),
             (vitals * 2, "value"),
+            (vitals, "ordered"),
         ]
         # For each feature, its variable and what it says about it.
         self.layout = [(variable, aspect) for block, aspect in blocks for variable in block]
-        self.size = len(self.layout)
+        self.size = len(self.layout) + 1  # the last says how new the stay is
 
     def initial_state(self) -> Tensor:
         state = self.knots.new_zeros(self.state_size)
         state[self.count : 2 * self.count] = _NEVER_HOURS
+        state[-1] = 1
         return state
 
     def standardise(self, values: Tensor) -> Tensor:
@@ -82,7 +84,8 @@ class Features(nn.Module):
 
     def step(self, state: Tensor, new: Tensor, gap_hours: Tensor) -> tuple[Tensor, Tensor]:
         """The next state and the features, from an hour's standardised values."""
-        level, age, change, tally, means, extremes = state.split_with_sizes(self._parts, 1)
+        parts = state.split_with_sizes(self._parts, 1)
+        level, age, change, tally, means, extremes, steps, newness = parts
         gap = gap_hours.unsqueeze(1)
         measured = (new == new).to(state.dtype)
         age = age + gap
@@ -105,7 +108,10 @@ class Features(nn.Module):
         age = age - age * measured
         tested = measured[:, VITALS:]
         change = torch.lerp(change, (moved * was_held)[:, VITALS:], tested)
-        tally = torch.addcmul(tested, tally + 1e-9, (gap / -_COUNT_HOURS).clamp(min=-30).exp())
+        remembered = (gap / -_COUNT_HOURS).clamp(min=-30).exp()
+        tally = torch.addcmul(measured, tally + 1e-9, remembered)
+        steps = steps * remembered + 1
+        newness = (newness + 1e-9) * remembered**3
         fresh = (age[:, VITALS:] / -_FRESH_HOURS).clamp(min=-30).exp()
         vital_held = held[:, :VITALS]
         features = [
@@ -113,12 +119,14 @@ class Features(nn.Module):
             held,
             change * held[:, VITALS:],
             fresh,
-            tally.log1p(),
+            tally[:, VITALS:].log1p(),
             (vital - means) * vital_held.repeat(1, 2),
             highest * vital_held,
             lowest * vital_held,
+            tally[:, :VITALS] / steps,
+            newness,
         ]
-        state = torch.cat([level, age, change, tally, means, highest, lowest], 1)
+        state = torch.cat([level, age, change, tally, means, highest, lowest, steps, newness], 1)
         return state, torch.cat(features, 1)
 
     def over_hours(self, values: Tensor, gap_hours: Tensor) -> Tensor:

@@ -9,11 +9,9 @@ from torch.nn import functional
 
 from model.features import Features
 
-HORIZONS_HOURS = (4, 12, 24)  # the first is served; the others only help training
-
 _POOL_HOURS = 12.0
 _GAP_SCALES_HOURS = (1.0, 4.0, 16.0, 64.0)
-_NO_DATA_LOGIT = -7.0
+_NO_DATA_LOGIT = -2.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class StreamingNetwork(nn.Module):
         self.mix = nn.Linear(features.size + widths.embedding, widths.hour)
         self.lstm = nn.LSTM(widths.hour + len(_GAP_SCALES_HOURS), widths.memory)
         self.head = nn.Linear(widths.hour + widths.memory, widths.head)
-        self.out = nn.Linear(widths.head, len(HORIZONS_HOURS))
+        self.out = nn.Linear(widths.head, 1)
         # After the features: h, c, the pool, hours not yet stepped over, and the last logit.
         self._parts = [features.state_size, *[widths.memory] * 3, 1, 1]
         self.state_size = sum(self._parts)
@@ -96,30 +94,31 @@ class StreamingNetwork(nn.Module):
         )
         hidden = show * cell.tanh()
         pool = torch.maximum(hidden, pool - gap * (2 / _POOL_HOURS))
-        logit = self._judge(hour, pool)[:, :1]
+        logit = self._judge(hour, pool)
         stepped = torch.cat([carried, hidden, cell, pool, torch.zeros_like(gap), logit], 1)
         # An hour with nothing that the network knows changes nothing but the time.
         idle = new.nan_to_num(-math.inf, neginf=-math.inf).amax(1) == -math.inf
-        if idle.any():
-            stepped[idle] = torch.cat([state[:, :-2], gap, state[:, -1:]], 1)[idle]
+        if idle.is_cuda or idle.any():  # asking a GPU would cost more than the work saved
+            unchanged = torch.cat([state[:, :-2], gap, state[:, -1:]], 1)
+            stepped = torch.where(idle[:, None], unchanged, stepped)
         return stepped, stepped[:, -1].clone()
 
     def forward(self, features: Tensor, gap_hours: Tensor, dropout: float = 0.0) -> Tensor:
-        """Logits at every horizon for [steps, stays, features], as `step` would give them."""
+        """Logits for [steps, stays, features], as `step` would give them."""
         gap = gap_hours.unsqueeze(-1)
         hour = self._read_hour(features)
         if dropout:  # one mask a stay: far cheaper than one a step
             hour = hour * functional.dropout(torch.ones_like(hour[:1]), dropout)
-        hidden, _ = self.lstm(torch.cat([hour, self._encode_time(gap).to(hour.dtype)], -1))
+        hidden, _ = self.lstm(torch.cat([hour, self._encode_time(gap)], -1))
         # A maximum in which older hours are marked down until they cannot win.
         markdown = gap.clamp(max=_POOL_HOURS).cumsum(0) * (2 / _POOL_HOURS)
         pool = (hidden + markdown).cummax(0).values - markdown
-        return self._judge(hour, pool.to(hour.dtype))
+        return self._judge(hour, pool)[..., 0]
 
     def _read_hour(self, features: Tensor) -> Tensor:
         count = self.features.count
         embedded = self.embed(features[..., :count], features[..., count : 2 * count])
-        return functional.silu(self.mix(torch.cat([features.to(embedded.dtype), embedded], -1)))
+        return functional.silu(self.mix(torch.cat([features, embedded], -1)))
 
     def _encode_time(self, gap: Tensor) -> Tensor:
         return (gap * self.gap_rates).tanh()
