@@ -35,6 +35,11 @@ def page(browser):
     assert len(sites) <= 1
 
 
+def two_alerts(ward):
+    ward.feed(*(vitals(name, ago(1), SEPTIC, bed=name) for name in "AB"))
+    return list(ward.rows())
+
+
 def test_a_patient_goes_from_quiet_to_alert_to_acknowledged(cluster, page, tmp_path):
     (tmp_path / "users").write_text(user_line("Ana", hash_password("a long password")))
     worker = cluster.start_worker(SEPSIS_BOARD_USERS=str(tmp_path / "users"))
@@ -92,24 +97,24 @@ def test_markup_stays_text(ward, page):
 
 
 def test_the_keyboard_keeps_its_patient_when_rows_move(ward, page):
-    ward.feed(vitals("B", ago(1), SEPTIC, bed="2"), vitals("C", ago(1), SEPTIC, bed="3"))
+    upper, lower = two_alerts(ward)
     page.goto(ward.url)
-    page.locator("#patient-C a").focus()
+    page.locator(f"#patient-{lower} a").focus()
     for _ in range(3):
         page.keyboard.press("Tab")
-    ward.feed(vitals("B", ago(0.5), WELL))
-    expect(page.locator(".patient").first).to_contain_text("Bed 3")
+    ward.feed(vitals(upper, ago(0.5), WELL))
+    expect(page.locator(".patient").first).to_contain_text(f"Bed {lower}")
     page.keyboard.press("Enter")
-    expect(page.locator("#patient-C")).to_contain_text("Snoozed until")
-    assert ward.rows()["B"]["alert_state"] == "unanswered"
+    expect(page.locator(f"#patient-{lower}")).to_contain_text("Snoozed until")
+    assert ward.rows()[upper]["alert_state"] == "unanswered"
 
 
 def test_a_tap_is_not_given_to_a_patient_who_has_just_slid_under_it(ward, page):
-    ward.feed(vitals("B", ago(1), SEPTIC, bed="2"), vitals("C", ago(1), SEPTIC, bed="3"))
+    upper, lower = two_alerts(ward)
     page.goto(ward.url)
     page.evaluate("Date.now = ((now) => () => now)(Date.now())")  # however slow this machine is
-    ward.feed(vitals("B", ago(0.5), WELL))
-    expect(page.locator(".patient").first).to_contain_text("Bed 3")
+    ward.feed(vitals(upper, ago(0.5), WELL))
+    expect(page.locator(".patient").first).to_contain_text(f"Bed {lower}")
     page.get_by_role("button", name="Acknowledge").first.click()
     expect(page.locator("#notice")).to_contain_text("Check the bed")
     assert {row["alert_state"] for row in ward.rows().values()} == {"unanswered"}

@@ -123,7 +123,7 @@ def test_pages_reach_every_patient_once(ward):
 
 def test_a_new_alert_is_on_the_first_page_however_many_rank_above_it(ward):
     ward.feed(*(vitals(f"A{n}", ago(2), SEPTIC) for n in range(3 * PAGE_SIZE)))
-    ward.feed(vitals("new", ago(1), SEPTIC))
+    ward.feed(vitals("new", ago(1.5), SEPTIC), vitals("new", ago(0.5), WELL))
     assert list(ward.rows()).index("new") > 2 * PAGE_SIZE
     assert 'id="patient-new"' in ward.request("/").text
 
