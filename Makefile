@@ -3,7 +3,7 @@ export PYTHON
 BIN := .venv/bin
 SERVERS := java mvn redis-server ps
 
-.PHONY: demo test check setup services services-down
+.PHONY: demo test check benchmarks setup services services-down
 
 demo: .venv/.runtime
 	@$(BIN)/python -m stream.demo
@@ -17,6 +17,16 @@ check: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# make benchmarks DATA=physionet.parquet
+benchmarks: setup
+	@test -e "$(DATA)" || { echo 'Name a PhysioNet table: make benchmarks DATA=FILE.parquet'; exit 1; }
+	@scripts/require.sh $(SERVERS) chromium
+	$(BIN)/python -m benchmarks.live "$(DATA)"
+	$(BIN)/python -m benchmarks.replay "$(DATA)"
+	$(BIN)/python -m benchmarks.scorer
+	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.board
 
 setup: .venv/.everything
 

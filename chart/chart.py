@@ -19,6 +19,11 @@ class Chart:
         self._amendments: list[tuple[Status, Reading]] = []  # and, as final, what was replaced
         self._barred: set[Hashable] = set()
 
+    @property
+    def size_bytes(self) -> int:
+        """Roughly."""
+        return self.timeline.size_bytes + 250 * len(self._barred)
+
     def apply(self, event: Measurements) -> int | None:
         """Take an event in. Returns the earliest time whose readings changed, if any did."""
         timeline, time_ms = self.timeline, event.time_ms

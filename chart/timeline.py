@@ -72,6 +72,11 @@ class Timeline:
         return self._times[-1] if self._times else None
 
     @property
+    def size_bytes(self) -> int:
+        """Roughly, spare room in the columns included."""
+        return len(self._times) * (21 if self._results is None else 30) + 200 * len(self._removed)
+
+    @property
     def oldest_hour(self) -> int:
         return self._times[0] // HOUR_MS
 
@@ -118,11 +123,13 @@ class Timeline:
         # Values that share a time are kept sorted, so that their arrival order leaves no trace.
         start = bisect_left(times, time_ms, 0, end)
         while (end := self._variables.rfind(variable, start, end)) >= 0:
-            other = self._reading(end)
-            if (other.value, other.result) == (value, result):
-                return False
-            if other.value > value:
+            (narrowed,) = array("f", [value])
+            if self._values[end] > narrowed:
                 position = end
+            elif self._values[end] < narrowed:
+                break
+            elif self._reading(end).result == result:
+                return False
 
         hours_ahead = time_ms // HOUR_MS - times[-1] // HOUR_MS if times else 1
         times.insert(position, time_ms)

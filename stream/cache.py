@@ -10,8 +10,7 @@ from stream.engine import Engine
 from stream.store import NO_VERSION, Store, Stored
 
 _LOADED_AT_ONCE = 200  # bounds the decoded history in memory, and how long Redis is held
-_ENCOUNTER_BYTES = 2800  # measured, as is the next
-_READING_BYTES = 21
+_ENCOUNTER_BYTES = 3500  # measured, for one with no readings
 
 
 @dataclass(slots=True)
@@ -77,7 +76,7 @@ class EncounterCache:
         """Weigh these anew, then drop the least recently used until the rest fit."""
         growth = 0
         for item in grown:
-            size_bytes = _ENCOUNTER_BYTES + _READING_BYTES * len(item.encounter.chart.timeline)
+            size_bytes = _ENCOUNTER_BYTES + item.encounter.chart.size_bytes
             growth += size_bytes - item.size_bytes
             item.size_bytes = size_bytes
         self._chart_bytes += growth

@@ -10,6 +10,7 @@ import structlog
 from aiokafka import ConsumerRecord
 
 from alerts.record import Alert, decode_alert
+from chart.clock import DAY_MS, now_ms
 from stream.engine import Engine
 from stream.health import STALL_SECONDS, Health
 from stream.intake import Decoder
@@ -174,7 +175,10 @@ class Worker:
     async def _published_alerts(self) -> dict[str, list[Alert]]:
         """What has gone out, so that an episode which Redis has lost is not raised again."""
         alerts: defaultdict[str, dict[int, Alert]] = defaultdict(dict)
+        since_ms = now_ms() - max(self._settings.idle_days, self._settings.marker_days) * DAY_MS
         async for record in read_to_end(self._settings, "alerts"):
+            if record.timestamp < since_ms:  # Redis would have let it expire too
+                continue
             try:
                 alert = decode_alert(record.value or b"")
             except (msgspec.DecodeError, UnicodeError, RecursionError):

@@ -36,4 +36,30 @@ async def empty(stream):
             report(started)
 
 
-app.agent(vitals)(empty)
+async def plain(stream):
+    """For each event: store it, read the whole history back, and score it as the paper would."""
+    import redis
+
+    from benchmarks.scorer import paper_scorer
+    from chart.chart import Chart
+    from chart.messages import decode_measurements
+
+    store, scorer, seen = redis.Redis.from_url(os.environ["SEPSIS_REDIS"]), paper_scorer("cpu"), 0
+    async for event in stream.events():
+        key = f"{NAMESPACE}:plain:{event.message.key.decode()}"
+        store.rpush(key, event.message.value)
+        seen += 1
+        if seen == SKIPPED:  # until here, histories only fill
+            started = time.perf_counter(), time.process_time()
+        elif seen > SKIPPED:
+            chart = Chart()
+            for payload in store.lrange(key, 0, -1):
+                chart.apply(decode_measurements(payload)[0])
+            scorer.queue(chart.timeline, 0)
+            scorer.run()
+            scorer.forget(chart.timeline)
+        if seen == SKIPPED + TIMED:
+            report(started)
+
+
+app.agent(vitals)({"empty": empty, "plain": plain}[os.environ["PEER"]])
