@@ -40,6 +40,12 @@ class Outcomes:
         """The stays with onset inside the window."""
         return self.onset_hours <= WINDOW_HOURS
 
+    def of(self, stays: np.ndarray) -> tuple["Outcomes", np.ndarray]:
+        """The outcomes of the stays that a mask marks, and the mask of their rows."""
+        rows = stays[self.stay]
+        numbers = (np.cumsum(stays) - 1)[self.stay[rows]]
+        return Outcomes(numbers, self.hours[rows], self.onset_hours[stays]), rows
+
     def auroc(self, scores: np.ndarray) -> float:
         """NaN unless there are rows of both kinds."""
         from sklearn.metrics import roc_auc_score

@@ -16,10 +16,10 @@ _NO_DATA_LOGIT = -2.0
 
 @dataclass(frozen=True)
 class Widths:
-    embedding: int = 48
-    hour: int = 128
-    memory: int = 48
-    head: int = 64
+    embedding: int = 32
+    hour: int = 96
+    memory: int = 32
+    head: int = 48
 
 
 class DecileAttention(nn.Module):
@@ -27,23 +27,22 @@ class DecileAttention(nn.Module):
 
     slopes: Tensor
     intercepts: Tensor
-    at_median: Tensor
 
     def __init__(self, features: Features, width: int) -> None:
         super().__init__()
-        knots = features.standardise(features.knots.T).nan_to_num(0.0)
-        slopes = 1 / knots.diff(dim=0).clamp(min=0.05)
-        intercepts = -knots[:-1] * slopes
-        derived = {"slopes": slopes, "intercepts": intercepts, "at_median": intercepts.clamp(0, 1)}
-        for name, tensor in derived.items():
-            self.register_buffer(name, tensor, persistent=False)
+        knots = features.standardise(features.knots.T.contiguous()).nan_to_num(0.0)
+        # How far a value has gone through each span between knots, counted from the median out.
+        below = torch.arange(len(knots) - 1)[:, None] < len(knots) // 2
+        slopes = torch.where(below, -1, 1) / knots.diff(dim=0).clamp(min=0.05)
+        intercepts = -torch.where(below, knots[1:], knots[:-1]) * slopes
+        self.register_buffer("slopes", slopes, persistent=False)
+        self.register_buffer("intercepts", intercepts, persistent=False)
         # A row is the step from one knot's embedding to the next, so neighbours stay alike.
         self.steps = nn.Linear(slopes.numel(), width, bias=False)
         self.interest = nn.Parameter(torch.zeros(3, features.count))
 
     def forward(self, level: Tensor, held: Tensor) -> Tensor:
-        passed = torch.addcmul(self.intercepts, level.unsqueeze(-2), self.slopes)
-        passed = passed.clamp_(0, 1) - self.at_median
+        passed = torch.addcmul(self.intercepts, level.unsqueeze(-2), self.slopes).clamp_(0, 1)
         base, by_level, by_distance = self.interest
         interest = torch.addcmul(torch.addcmul(base, level, by_level), level.abs(), by_distance)
         weight = interest.exp() * held
@@ -81,34 +80,30 @@ class StreamingNetwork(nn.Module):
         carried, hidden, cell, pool, skipped, _ = state.split_with_sizes(self._parts, 1)
         new = self.features.standardise(values)
         gap = gap_hours.unsqueeze(1) + skipped
-        carried, features = self.features.step(carried, new, gap[:, 0])
-        hour = self._read_hour(features)
-        lstm = self.lstm
+        carried, features = self.features.step(_flip(carried), _flip(new), gap[:, 0])
+        hour = self._read_hour(_flip(features))
+        lstm, width = self.lstm, self.widths.memory
         inputs = torch.cat([hour, self._encode_time(gap)], 1)
         gates = functional.linear(inputs, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0)
         gates = gates.addmm_(hidden, lstm.weight_hh_l0.T)
-        width = self.widths.memory
-        admit, keep, _, show = gates.sigmoid().split_with_sizes([width] * 4, 1)
-        cell = torch.addcmul(
-            keep * cell, admit, gates[:, 2 * width : 3 * width].contiguous().tanh()
-        )
-        hidden = show * cell.tanh()
-        pool = torch.maximum(hidden, pool - gap * (2 / _POOL_HOURS))
+        candidate = _tanh(gates[:, 2 * width : 3 * width])
+        admit, keep, _, show = gates.sigmoid_().chunk(4, 1)
+        cell = torch.addcmul(keep * cell, admit, candidate)
+        hidden = _tanh(cell).mul_(show)
+        pool = torch.maximum(hidden, pool.add(gap, alpha=-2 / _POOL_HOURS))
         logit = self._judge(hour, pool)
-        stepped = torch.cat([carried, hidden, cell, pool, torch.zeros_like(gap), logit], 1)
+        stepped = torch.cat([_flip(carried), hidden, cell, pool, torch.zeros_like(gap), logit], 1)
         # An hour with nothing that the network knows changes nothing but the time.
-        idle = new.nan_to_num(-math.inf, neginf=-math.inf).amax(1) == -math.inf
+        idle = new.nan_to_num_(-math.inf).amax(1) == -math.inf
         if idle.is_cuda or idle.any():  # asking a GPU would cost more than the work saved
             unchanged = torch.cat([state[:, :-2], gap, state[:, -1:]], 1)
             stepped = torch.where(idle[:, None], unchanged, stepped)
         return stepped, stepped[:, -1].clone()
 
-    def forward(self, features: Tensor, gap_hours: Tensor, dropout: float = 0.0) -> Tensor:
+    def forward(self, features: Tensor, gap_hours: Tensor) -> Tensor:
         """Logits for [steps, stays, features], as `step` would give them."""
         gap = gap_hours.unsqueeze(-1)
         hour = self._read_hour(features)
-        if dropout:  # one mask a stay: far cheaper than one a step
-            hour = hour * functional.dropout(torch.ones_like(hour[:1]), dropout)
         hidden, _ = self.lstm(torch.cat([hour, self._encode_time(gap)], -1))
         # A maximum in which older hours are marked down until they cannot win.
         markdown = gap.clamp(max=_POOL_HOURS).cumsum(0) * (2 / _POOL_HOURS)
@@ -126,3 +121,12 @@ class StreamingNetwork(nn.Module):
     def _judge(self, hour: Tensor, pool: Tensor) -> Tensor:
         logits: Tensor = self.out(functional.silu(self.head(torch.cat([hour, pool], -1))))
         return logits
+
+
+def _flip(table: Tensor) -> Tensor:
+    return table.T.contiguous()
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """By way of the sigmoid, which PyTorch computes several times faster on a CPU."""
+    return (x * 2).sigmoid_().mul_(2).sub_(1)

@@ -1,0 +1,1 @@
+"""How a model is made from a labelled cohort. Nothing that serves a model imports this."""

@@ -1,0 +1,74 @@
+"""From labelled charts to a streaming network: fit the teacher, let it label, teach the student."""
+
+from collections.abc import Callable
+from copy import deepcopy
+
+import numpy as np
+
+from model.features import Features
+from model.network import StreamingNetwork, Widths
+from model.training import feeds, prior, teacher
+from model.training.charts import Charts
+from model.training.simulated import simulate
+from model.training.student import Kind, Lesson, predict, teach
+
+_LESSONS = 3
+_CONTROLS_A_CASE = 3  # in an epoch
+_LOOKALIKE_CONTROLS_A_CASE = 5
+_LOOKALIKE_CHANCE = 0.4
+_SIMULATED_STAYS = 6000
+_SIMULATED_CHANCE = 0.25
+_TAUGHT_STEPS = 120
+_TAUGHT_HOURS_PAST_ONSET = 6
+
+
+def stages(epochs: int) -> int:
+    """How often `fit_network` calls `advance`."""
+    return len(teacher.MEMBERS) + _LESSONS + epochs
+
+
+def fit_network(
+    charts: Charts,
+    start: Features | StreamingNetwork,
+    epochs: int,
+    random: np.random.Generator,
+    advance: Callable[[], None],
+) -> StreamingNetwork:
+    """Starts from nothing but the features, or learns what an existing network gets wrong."""
+    base = start if isinstance(start, StreamingNetwork) else None
+    features = start if isinstance(start, Features) else start.features
+    network = StreamingNetwork(features, Widths()) if base is None else deepcopy(base)
+
+    def known_so_far(charts: Charts) -> np.ndarray:
+        return np.zeros(len(charts)) if base is None else predict(base, charts)
+
+    charts = charts.keep(charts.outcomes.hours_to_onset > -_TAUGHT_HOURS_PAST_ONSET)
+    charts = charts.keep(charts.steps(features))
+    table, so_far = teacher.tabulate(charts, features), known_so_far(charts)
+    members = []
+    for member in teacher.MEMBERS:
+        members.append(teacher.fit_member(member, charts, features, table, so_far, random))
+        advance()
+    del table
+
+    def lesson(charts: Charts, chances: np.ndarray | float, kind: Kind) -> Lesson:
+        charts = charts.keep(charts.steps(features) & (charts.position < _TAUGHT_STEPS))
+        table = teacher.tabulate(charts, features)
+        targets = known_so_far(charts) + sum(member(table) for member in members)
+        advance()
+        chances = np.broadcast_to(chances, charts.stays)
+        return Lesson(charts, np.maximum(targets, prior.floor(charts)), chances, kind)
+
+    controls = charts.outcomes.controls
+    a_case = (~controls).sum() / controls.sum()
+    copied = ~controls | (random.random(charts.stays) < _LOOKALIKE_CONTROLS_A_CASE * a_case)
+    originals, _ = charts.take(np.flatnonzero(copied))
+    lookalikes = feeds.lookalikes(originals, features.spread.numpy(), random)
+    lessons = [
+        lesson(charts, np.where(controls, _CONTROLS_A_CASE * a_case, 1), "real"),
+        lesson(lookalikes, _LOOKALIKE_CHANCE, "lookalike"),
+        lesson(simulate(_SIMULATED_STAYS, random), _SIMULATED_CHANCE, "simulated"),
+    ]
+    for _ in teach(network.requires_grad_().train(), lessons, epochs, random):
+        advance()
+    return network.eval().requires_grad_(False)
