@@ -93,7 +93,7 @@ def _bed(patient: SimulatedPatient, start_ms: int) -> Iterator[tuple[int, Event]
     number = int(patient.bed)
     hours = observed_hours = _PAST_HOURS + 12 + 2 * number
     if patient.bed == _FALLS_ILL_WHILE_WATCHED:
-        patient = replace(patient, falls_ill_at_hour=_PAST_HOURS - 2, recovers=True)
+        patient = replace(patient, falls_ill_at_hour=_PAST_HOURS - 3, recovers=True)
     elif patient.bed == _GOES_UNOBSERVED:
         observed_hours = _PAST_HOURS - 6
     for serial in count(number, _BEDS):
