@@ -88,7 +88,7 @@ class EventEmbedding(nn.Module):
             tokens, self.table, starts, mode="sum", per_sample_weights=weights
         )
         attention = torch.zeros_like(flat).index_put((step, variable), weights.detach())
-        return vectors.unflatten(0, values.shape[:-1]), attention.unflatten(0, values.shape[:-1])
+        return vectors.view(*values.shape[:-1], -1), attention.view(*values.shape[:-1], -1)
 
 
 class BothWays(nn.Module):
