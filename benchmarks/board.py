@@ -7,6 +7,7 @@ It starts a Kafka and a Redis of its own. docs/board.md describes the load.
 
 import asyncio
 import json
+import os
 import random
 import statistics
 import threading
@@ -147,6 +148,7 @@ def main(patients: int = 2000, alerts: int = 20) -> None:
         with sync_playwright() as playwright:
             page = playwright.chromium.launch(**CHROMIUM).new_page()
             page.goto(f"{board.url}/healthz")
+            time.sleep(5)  # Chromium is still busy starting
             first = seconds(lambda: page.goto(board.url))
             rest = seconds(lambda: page.locator(".loading").first.wait_for(state="detached"))
             print(f"First load: {first:.2f} s; with every history: {first + rest:.2f} s")
@@ -164,6 +166,7 @@ def main(patients: int = 2000, alerts: int = 20) -> None:
             assert work.cancel(), work.exception()
         report("API, all", [seconds(lambda: board.request("/api/patients")) for _ in range(5)])
         traffic.start(traffic.close()).result()
+    print(f"Load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
 
 
 if __name__ == "__main__":

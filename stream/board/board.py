@@ -88,11 +88,8 @@ class Board:
         for start in range(0, len(sources), _ROWS_AT_ONCE):
             rows += self._remembered_rows(sources[start : start + _ROWS_AT_ONCE], census)
             await asyncio.sleep(0)  # Kafka's heartbeats share this loop
-        wards = {name: counts for name, counts in census.counts.items() if name is not None}
-        counts = census.counts.get(ward, Counts())
-        return WardView(
-            self._status(census), dict(sorted(wards.items())), counts, len(patients), offset, rows
-        )
+        counts = census.everyone if ward is None else census.wards.get(ward, Counts())
+        return WardView(self._status(census), census.wards, counts, len(patients), offset, rows)
 
     async def find(self, encounter_id: str) -> tuple[Census, Patient] | None:
         """An encounter as it stands now, or the one that it was merged into."""

@@ -1,5 +1,6 @@
 """Every open encounter at one moment, in the board's order. It reads no history."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -34,7 +35,8 @@ class Census:
     now_ms: int
     current_as_of_ms: int | None
     ranked: dict[str | None, list[Patient]]  # by ward; under None, all of them
-    counts: dict[str | None, Counts]
+    everyone: Counts
+    wards: dict[str, Counts]
 
 
 def take_census(source: Source, stale_ms: float, ids: Sequence[str] | None = None) -> Census:
@@ -50,8 +52,13 @@ def take_census(source: Source, stale_ms: float, ids: Sequence[str] | None = Non
     ranked: defaultdict[str | None, list[Patient]] = defaultdict(list, {None: patients})
     for patient in patients:
         ranked[patient.stored.standing.ward or ""].append(patient)
-    counts = {ward: _count(members) for ward, members in ranked.items()}
-    return Census(now_ms, current_as_of_ms, dict(ranked), counts)
+    names = sorted((ward for ward in ranked if ward is not None), key=_as_people_sort)
+    wards = {ward: _count(ranked[ward]) for ward in names}
+    return Census(now_ms, current_as_of_ms, dict(ranked), _count(patients), wards)
+
+
+def _as_people_sort(name: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), name.casefold()), name
 
 
 def _assess(

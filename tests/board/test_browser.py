@@ -120,7 +120,7 @@ def test_a_tap_is_not_given_to_a_patient_who_has_just_slid_under_it(ward, page):
     assert {row["alert_state"] for row in ward.rows().values()} == {"unanswered"}
 
 
-@pytest.mark.parametrize("width", [390, 768, 1024, 1280])
+@pytest.mark.parametrize("width", [390, 768, 1024, 1366])
 def test_no_page_scrolls_sideways(ward, page, width):
     ward.feed(vitals("E1", ago(1), SEPTIC | {"Lactate": 4}, bed="B" * 60, ward="W" * 60))
     page.set_viewport_size({"width": width, "height": 900})
@@ -128,6 +128,16 @@ def test_no_page_scrolls_sideways(ward, page, width):
         page.goto(ward.url + path)
         expect(page.get_by_role("button", name="Acknowledge")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_long_list_of_wards_is_folded_and_stays_open_through_updates(ward, page):
+    ward.feed(*(vitals(f"E{n}", ago(1), WELL, ward=f"W{n}") for n in range(11)))
+    page.goto(ward.url)
+    expect(page.locator("#wards")).to_be_hidden()
+    page.get_by_text("Choose a ward").click()
+    ward.feed(vitals("E11", ago(1), WELL, ward="W11"))
+    expect(page.locator("#wards a").last).to_have_text("W11")
+    expect(page.locator("#wards")).to_be_visible()
 
 
 def test_times_are_in_the_browsers_zone(ward, page):

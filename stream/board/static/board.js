@@ -9,7 +9,8 @@ const DONE = { acknowledge: "acknowledged", treating: "marked as being treated",
 
 const byId = (id) => document.getElementById(id);
 const clock = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
-const day = new Intl.DateTimeFormat([], { weekday: "short" });
+const date = new Intl.DateTimeFormat([], { day: "numeric", month: "short" });
+const weekday = new Intl.DateTimeFormat([], { weekday: "short" });
 
 let etag = '""';
 let heardAt = Date.now();
@@ -21,6 +22,7 @@ function showLocalTimes(root) {
   const today = new Date().toDateString();
   for (const element of root.querySelectorAll("[datetime]")) {
     const time = new Date(element.getAttribute("datetime"));
+    const day = Date.now() - time < 6 * 24 * 3600 * 1000 ? weekday : date;
     const prefix = time.toDateString() === today ? "" : `${day.format(time)}\u00a0`;
     element.textContent = prefix + clock.format(time);
   }
@@ -33,6 +35,7 @@ function patch(old, wanted) {
     old.nodeValue = wanted.nodeValue;
     return;
   }
+  if (old.open) wanted.open = true; // the user has unfolded it
   for (const { name } of [...old.attributes]) if (!wanted.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of wanted.attributes) old.setAttribute(name, value);
   const keyOf = (node) => `${node.nodeName}#${node.id ?? ""}`;
