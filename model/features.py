@@ -76,6 +76,10 @@ class Features(nn.Module):
         state[-1] = 1
         return state
 
+    def has_started(self, states: Tensor) -> Tensor:
+        """For [stays, state], a column of 1 where a step has been taken, and otherwise 0."""
+        return states[:, -2:-1].sign()
+
     def standardise(self, values: Tensor) -> Tensor:
         """Distance from the median, on a scale that tames the long tails of laboratory values."""
         distance = (values[..., : self.count] - self.centre) / self.spread

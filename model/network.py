@@ -79,7 +79,7 @@ class StreamingNetwork(nn.Module):
         """Advance by one clock hour that has data. Unmeasured values are NaN."""
         carried, hidden, cell, pool, skipped, _ = state.split_with_sizes(self._parts, 1)
         new = self.features.standardise(values)
-        gap = gap_hours.unsqueeze(1) + skipped
+        gap = (gap_hours.unsqueeze(1) + skipped).mul_(self.features.has_started(carried))
         carried, features = self.features.step(_flip(carried), _flip(new), gap[:, 0])
         hour = self._read_hour(_flip(features))
         lstm, width = self.lstm, self.widths.memory

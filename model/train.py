@@ -25,7 +25,7 @@ def main(
         typer.Option(help="Fine-tune this model folder, or 'shipped'.", metavar="FOLDER"),
     ] = None,
     architecture: Literal["streaming", "bilstm"] = "streaming",
-    epochs: Annotated[int, typer.Option(help="Of the streaming network.", min=1, max=1000)] = 20,
+    epochs: Annotated[int, typer.Option(help="Of the streaming network.", min=1, max=1000)] = 14,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
     width: Annotated[int, typer.Option(help="Of the bilstm.", min=4, max=2048)] = 512,
     device: Annotated[Literal["cpu", "cuda"], typer.Option(help="For the bilstm.")] = "cpu",
@@ -37,13 +37,15 @@ def main(
     cohort = read_cohort(data, reading)
 
     import torch
-    from chart.cohort.terminal import progress, tell_what_was_left_out
+    from rich.console import Console
+    from rich.progress import Progress
 
     from model.folder import SHIPPED, ModelFolderError, load_model, save_model
     from model.training.charts import Charts, labelled_adults
     from model.training.fit import Plan, fit_model
 
-    tell_what_was_left_out(cohort)
+    for remark in [*(f"Left out {e.amount}: {e.reason}." for e in cohort.left_out), *cohort.notes]:
+        typer.echo(remark, err=True)
     if device == "cuda" and not torch.cuda.is_available():
         raise UnusableError("bad_option", "the device is set to cuda, but PyTorch finds no GPU")
     base = None
@@ -55,8 +57,9 @@ def main(
     plan = Plan(architecture, base, epochs, seed, width, device)
     charts = Charts.of(labelled_adults(cohort))
     out.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
-    with progress("Training", plan.stages) as advance:
-        model = fit_model(charts, plan, lambda: advance(1))
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Training", total=plan.stages)
+        model = fit_model(charts, plan, lambda: bar.advance(task))
     save_model(replace(model, provenance=model.provenance | {"credit": credit}), out)
     print(
         f"Wrote {model.name} to {out}, trained on {charts.stays:,} stays.\n"

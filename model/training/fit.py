@@ -18,8 +18,8 @@ from model.training.student import predict
 
 CONTROLS_ALERTED = 0.105
 LOWER_OF_UPPER = 0.7
-HOLD_HOURS = 4
-QUIET_HOURS = 6
+HOLD_HOURS = 4.0
+QUIET_HOURS = 6.0
 _HELD_BACK = 0.2
 
 
@@ -27,7 +27,7 @@ _HELD_BACK = 0.2
 class Plan:
     architecture: Literal["streaming", "bilstm"] = "streaming"
     start_from: Model | None = None
-    epochs: int = 20
+    epochs: int = 14
     seed: int = 0
     width: int = 512  # of the bilstm
     device: str = "cpu"  # for the bilstm
