@@ -40,7 +40,7 @@ class Observation(Struct, omit_defaults=True, gc=False):
     value: float | None = None
     unit: Text | None = None
     id: Text | None = None
-    status: Status = "final"
+    status: Status | None = "final"
     comparator: Comparator | None = None
 
 
@@ -112,7 +112,7 @@ def decode_measurements(
             continue
         if seen.id or seen.comparator or seen.status != "final":
             result = xxh3_64_intdigest(seen.id.encode()) if seen.id else 0
-            details[len(values)] = Detail(result, seen.status, seen.comparator)
+            details[len(values)] = Detail(result, seen.status or "final", seen.comparator)
         variables.append(variable)
         values.append(value)
     if not values:

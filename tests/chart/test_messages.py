@@ -27,6 +27,12 @@ def test_a_message_becomes_converted_readings():
     assert event.time_ms == 1_798_884_300_000
 
 
+def test_null_stands_for_an_optional_field_that_is_left_out():
+    nulls = dict.fromkeys(["unit", "id", "status", "comparator"])
+    event, problems = decode_measurements(payload(observations=[PULSE | nulls], ward=None))
+    assert (named(event), event.details[0].status, problems) == ({"HR": 118}, "final", [])
+
+
 def test_an_offset_gives_the_same_instant():
     local, _ = decode_measurements(payload(observations=[PULSE], time="2027-01-02T05:05:00-05:00"))
     assert local.time_ms == decode_measurements(payload(observations=[PULSE]))[0].time_ms
