@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, takewhile
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from alerts.record import HORIZON_HOURS
 from chart.clock import HOUR_MS, MINUTE_MS
 from stream.board.census import Census, Patient, take_census
 from stream.board.digests import Digest, Digests
 from stream.board.history import Reach
-from stream.board.rows import make_rows
+from stream.board.rows import data_age_minutes, make_rows
 from stream.board.source import Source
 from stream.board.views import (
     Counts,
@@ -56,8 +57,7 @@ class Board:
         self._charts = Digests(source, engine, slow, Reach(CHART_HOURS))
         self._census: asyncio.Task[Census] | None = None
         self._census_expires_at = 0.0
-        self._rows: dict[Digest, tuple[Patient, Row]] = {}
-        self._rows_minute = 0
+        self._rows: WeakKeyDictionary[Digest, tuple[Patient, Row]] = WeakKeyDictionary()
 
     async def ask(self, call: Callable[..., _T], *arguments: object) -> _T:
         """Make a quick call to the store. Raises one of UNAVAILABLE if it fails."""
@@ -128,8 +128,6 @@ class Board:
     def forget_unwatched(self) -> None:
         self._sketches.forget_unwatched()
         self._charts.forget_unwatched()
-        if self.source.now_ms() // MINUTE_MS != self._rows_minute:
-            self._rows.clear()
 
     async def _shared_census(self) -> Census:
         if self._census is None or (
@@ -148,11 +146,11 @@ class Board:
     def _remembered_rows(
         self, sources: Sequence[tuple[Patient, Digest | None]], census: Census
     ) -> list[Row]:
-        """A row stays the same object until its patient changes or the minute ends."""
-        if (minute := census.now_ms // MINUTE_MS) != self._rows_minute:
-            self._rows, self._rows_minute = {}, minute
-        known = [self._rows.get(digest) if digest else None for _, digest in sources]
-        rows = [k[1] if k and k[0] == s[0] else None for k, s in zip(known, sources, strict=True)]
+        """A row stays the same object until its patient changes or its data is a minute older.
+
+        So rows lapse one by one, and not all together as the clock's minute ends.
+        """
+        rows = [self._kept_row(patient, digest, census) for patient, digest in sources]
         lacking = [source for source, row in zip(sources, rows, strict=True) if row is None]
         made = make_rows(lacking, census.now_ms, self._status(census))
         for (patient, digest), row in zip(lacking, made, strict=True):
@@ -160,6 +158,12 @@ class Board:
                 self._rows[digest] = patient, row
         new = iter(made)
         return [row or next(new) for row in rows]
+
+    def _kept_row(self, patient: Patient, digest: Digest | None, census: Census) -> Row | None:
+        if digest is None or (kept := self._rows.get(digest)) is None:
+            return None
+        minutes = data_age_minutes(patient.stored.standing, census.now_ms)
+        return kept[1] if (kept[0], kept[1].data_age_minutes) == (patient, minutes) else None
 
     def _status(self, census: Census) -> EngineStatus:
         as_of_ms = census.current_as_of_ms

@@ -9,6 +9,7 @@ from chart.variables import BY_NAME
 from stream.board.census import Patient
 from stream.board.digests import Digest
 from stream.board.views import DataState, EngineStatus, News2, OpenAlert, Point, Row, Trend
+from stream.encounter import Standing
 
 RECENT_HOURS = 12
 
@@ -27,6 +28,11 @@ def make_rows(
         _row(patient, digest, score, now_ms, engine)
         for (patient, digest), score in zip(sources, scores, strict=True)
     ]
+
+
+def data_age_minutes(standing: Standing, now_ms: int) -> int | None:
+    measured_ms = standing.measured_ms
+    return None if measured_ms is None else max(0, now_ms - measured_ms) // MINUTE_MS
 
 
 def _row(
@@ -56,7 +62,7 @@ def _row(
         data=data,
         missing_vitals=missing,
         measured_at=None if measured_ms is None else to_datetime(measured_ms),
-        data_age_minutes=None if measured_ms is None else max(0, now_ms - measured_ms) // MINUTE_MS,
+        data_age_minutes=data_age_minutes(standing, now_ms),
         risk=risk,
         last_risk=standing.risk,
         trend=None if risk is None else _trend(risks, engine.usual_risk),

@@ -2,6 +2,7 @@ import pytest
 
 from chart.clock import MINUTE_MS, now_ms
 from stream.board.pages import PAGE_SIZE
+from stream.board.source import RedisSource
 from tests.board.harness import ago
 from tests.support.patients import SEPTIC, WELL, movement, vitals
 
@@ -71,6 +72,14 @@ def test_an_alert_stays_on_top_when_its_data_goes_stale(ward):
     first = next(iter(ward.rows().values()))
     assert (first["alert_state"], first["data"], first["risk"]) == ("unanswered", "stale", None)
     assert first["news2"] is None
+
+
+def test_a_row_ages_and_goes_stale_with_no_new_event(ward, monkeypatch):
+    ward.feed(vitals("E1", ago(3), WELL))
+    for minutes, data in [(0, "current"), (30, "current"), (61, "stale")]:
+        monkeypatch.setattr(RedisSource, "now_ms", lambda _, m=minutes: now_ms() + m * MINUTE_MS)
+        row = ward.rows()["E1"]
+        assert (row["data"], row["data_age_minutes"]) == (data, pytest.approx(180 + minutes, abs=1))
 
 
 def test_news2_names_its_missing_parts_and_ignores_old_readings(ward):
