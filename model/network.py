@@ -82,10 +82,12 @@ class StreamingNetwork(nn.Module):
         gap = (gap_hours.unsqueeze(1) + skipped).mul_(self.features.has_started(carried))
         carried, features = self.features.step(_flip(carried), _flip(new), gap[:, 0])
         hour = self._read_hour(_flip(features))
-        lstm, width = self.lstm, self.widths.memory
+        width = self.widths.memory
+        from_input, from_hidden, bias, other_bias = self.lstm.parameters()
         inputs = torch.cat([hour, self._encode_time(gap)], 1)
-        gates = functional.linear(inputs, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0)
-        gates = gates.addmm_(hidden, lstm.weight_hh_l0.T)
+        gates = functional.linear(inputs, from_input, bias + other_bias).addmm_(
+            hidden, from_hidden.T
+        )
         candidate = _tanh(gates[:, 2 * width : 3 * width])
         admit, keep, _, show = gates.sigmoid_().chunk(4, 1)
         cell = torch.addcmul(keep * cell, admit, candidate)

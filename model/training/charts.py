@@ -25,7 +25,10 @@ def labelled_adults(cohort: Cohort) -> Cohort:
         raise UnusableError(
             "no_onsets", "the cohort has no onsets: add an onset column, or give --onsets FILE"
         )
-    return cohort.select((cohort.stays["age"] >= _ADULT_YEARS).fill_null(True))
+    adults = (cohort.stays["age"] >= _ADULT_YEARS).fill_null(True)
+    if not adults.any():
+        raise UnusableError("no_adults", "the cohort has no adults, and only adults are scored")
+    return cohort.select(adults)
 
 
 @dataclass(frozen=True, eq=False)

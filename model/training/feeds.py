@@ -23,7 +23,7 @@ def as_from_any_feed(charts: Charts, random: np.random.Generator) -> Charts:
     on_rounds = some(np.where(ward, 0.8, 0.05))
     poor = vitals_only(charts, ward)
     poor = thinned(poor, np.where(on_rounds, random.integers(2, 5, charts.stays), 1))
-    poor = patchy(poor, some(0.15) * random.uniform(0, 0.3, charts.stays), random)
+    poor = patchy(poor, (some(0.15) * random.uniform(0, 0.3, charts.stays))[charts.stay], random)
     return spiked(poor, np.full(charts.stays, 0.01), random)
 
 
@@ -51,8 +51,8 @@ def thinned(charts: Charts, interval_hours: np.ndarray) -> Charts:
 
 
 def patchy(charts: Charts, lost_share: np.ndarray, random: np.random.Generator) -> Charts:
-    """With a share of each stay's readings missing, as they are from a half-filled hour."""
-    lost = random.random(charts.values.shape, np.float32) < lost_share[charts.stay, None]
+    """With a share of each row's readings missing."""
+    lost = random.random(charts.values.shape, np.float32) < lost_share[:, None]
     return replace(charts, values=np.where(lost, np.nan, charts.values))
 
 
@@ -72,4 +72,4 @@ def lookalikes(charts: Charts, spread: np.ndarray, random: np.random.Generator) 
     shift = random.standard_normal((charts.stays, len(spread)), np.float32) * spread * 0.5
     shift[random.random(shift.shape) < 0.06] = np.nan
     values = (charts.values + shift[charts.stay]).clip(*_POSSIBLE.T.astype(np.float32))
-    return replace(charts, values=values)
+    return replace(charts, values=values, onset_hours=np.full(charts.stays, np.nan))  # unknown

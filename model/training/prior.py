@@ -18,7 +18,7 @@ _POINTS: list[dict[str, tuple[list[float], list[float]]]] = [
     {"O2Sat": ([89, 95], [0.4, 0])},
 ]
 # Total points, and the least log-odds that they mean, over those of the usual risk.
-_FLOOR = ([1.5, 2.2, 2.8, 3.3, 4.6], [-4, 0, 1.7, 2.4, 2.8])
+_FLOOR = ([0, 2.8, 3.3, 4.6], [-3.6, 1.65, 2.3, 2.8])
 _VALID_HOURS = 6
 
 

@@ -9,22 +9,25 @@ from model.features import Features
 from model.network import StreamingNetwork, Widths
 from model.training import feeds, prior, teacher
 from model.training.charts import Charts
+from model.training.loop import Exercise, optimise
 from model.training.simulated import simulate
-from model.training.student import Kind, Lesson, predict, teach
+from model.training.student import Labelled, any_feed, open_hours, predict, two_feeds
 
-_LESSONS = 3
+_Lesson = Callable[[StreamingNetwork, Labelled, np.random.Generator], list[Exercise]]
+
+_LABELLINGS = 3
+_LEARNING_RATE = 4e-3
+_WEIGHT_DECAY = 0.05
 _CONTROLS_A_CASE = 3  # in an epoch
 _LOOKALIKE_CONTROLS_A_CASE = 5
-_LOOKALIKE_CHANCE = 0.4
 _SIMULATED_STAYS = 6000
-_SIMULATED_CHANCE = 0.25
 _TAUGHT_STEPS = 120
 _TAUGHT_HOURS_PAST_ONSET = 6
 
 
 def stages(epochs: int) -> int:
     """How often `fit_network` calls `advance`."""
-    return len(teacher.MEMBERS) + _LESSONS + epochs
+    return len(teacher.MEMBERS) + _LABELLINGS + epochs
 
 
 def fit_network(
@@ -51,24 +54,35 @@ def fit_network(
         advance()
     del table
 
-    def lesson(charts: Charts, chances: np.ndarray | float, kind: Kind) -> Lesson:
+    def label(charts: Charts) -> Labelled:
         charts = charts.keep(charts.steps(features) & (charts.position < _TAUGHT_STEPS))
         table = teacher.tabulate(charts, features)
         targets = known_so_far(charts) + sum(member(table) for member in members)
         advance()
-        chances = np.broadcast_to(chances, charts.stays)
-        return Lesson(charts, np.maximum(targets, prior.floor(charts)), chances, kind)
+        return Labelled(charts, np.maximum(targets, prior.floor(charts)))
 
     controls = charts.outcomes.controls
     a_case = (~controls).sum() / controls.sum()
     copied = ~controls | (random.random(charts.stays) < _LOOKALIKE_CONTROLS_A_CASE * a_case)
     originals, _ = charts.take(np.flatnonzero(copied))
-    lookalikes = feeds.lookalikes(originals, features.spread.numpy(), random)
-    lessons = [
-        lesson(charts, np.where(controls, _CONTROLS_A_CASE * a_case, 1), "real"),
-        lesson(lookalikes, _LOOKALIKE_CHANCE, "lookalike"),
-        lesson(simulate(_SIMULATED_STAYS, random), _SIMULATED_CHANCE, "simulated"),
+    real = label(charts)
+    lookalikes = label(feeds.lookalikes(originals, features.spread.numpy(), random))
+    simulated = label(simulate(_SIMULATED_STAYS, random))
+    lessons: list[tuple[_Lesson, Labelled, np.ndarray | float]] = [  # with each stay's chance
+        (any_feed, real, np.where(controls, _CONTROLS_A_CASE * a_case, 1)),
+        (open_hours, real, 0.5),
+        (any_feed, lookalikes, 0.4),
+        (two_feeds, simulated, 0.25),
     ]
-    for _ in teach(network.requires_grad_().train(), lessons, epochs, random):
+
+    def exercises() -> list[Exercise]:
+        return [
+            exercise
+            for lesson, stays, chances in lessons
+            for exercise in lesson(network, stays.draw(chances, random), random)
+        ]
+
+    network.requires_grad_().train()
+    for _ in optimise(network, exercises, epochs, _LEARNING_RATE, _WEIGHT_DECAY, random):
         advance()
     return network.eval().requires_grad_(False)

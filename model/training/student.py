@@ -1,9 +1,10 @@
-"""Teaches the network its teacher's log-odds, on charts as good and poor feeds would send them."""
+"""Teaches the network its teacher's log-odds, on charts as good and poor feeds would send them.
 
-from collections.abc import Callable, Iterator, Sequence
+Each kind of lesson is a function that draws one epoch's batches from labelled charts.
+"""
+
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import torch
@@ -11,112 +12,124 @@ from torch import Tensor
 from torch.nn import functional
 
 from model.network import StreamingNetwork
-from model.training import feeds
+from model.training import feeds, prior
 from model.training.charts import Charts
-from model.training.loop import Exercise, optimise
-
-Kind = Literal["real", "lookalike", "simulated"]
+from model.training.loop import Exercise
 
 _STAYS_A_BATCH = 48
 _ROWS_A_BATCH = 30 * _STAYS_A_BATCH  # roughly; a constant, so that every row counts the same
-_LEARNING_RATE = 4e-3
-_WEIGHT_DECAY = 0.05
 _PEAK_WEIGHT = 100.0
 _PEAK_PIVOT = 1.8  # about where the threshold will lie
 _CASES_A_CONTROL = 1.8  # what 1% more controls alerted buys there, in % of cases caught
 _STEADINESS = 1.0  # the weight of agreeing between two feeds of one simulated patient
+_OPEN_HOUR_WEIGHT = 4.0
+_MEAN_OPENING_STEPS = 3.5
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Labelled:
     charts: Charts
     targets: np.ndarray  # for each row, log-odds over the usual
-    chances: np.ndarray  # for each stay, of being drawn for an epoch
-    kind: Kind
+
+    def draw(self, chances: np.ndarray | float, random: np.random.Generator) -> "Labelled":
+        charts, rows = self.charts.take(np.flatnonzero(random.random(self.charts.stays) < chances))
+        return Labelled(charts, self.targets[rows])
+
+    def errors(self, logits: Tensor, rows: Tensor) -> Tensor:
+        targets = torch.from_numpy(self.targets)[rows].float()
+        weights = (targets.clamp(-1.5, 2) / 2).exp()  # an error matters most near the threshold
+        return weights * (logits - targets) ** 2
 
 
 @dataclass(frozen=True)
 class _Feed:
     """Charts ready for the network. `sources` gives the row that each row was made from."""
 
+    network: StreamingNetwork
     charts: Charts
     features: Tensor
     sources: Tensor
 
     @classmethod
-    def of(cls, charts: Charts, network: StreamingNetwork) -> "_Feed":
+    def of(cls, network: StreamingNetwork, charts: Charts) -> "_Feed":
         sources = np.flatnonzero(charts.steps(network.features))
         charts = charts.keep(sources)
-        return cls(charts, charts.read(network.features), torch.from_numpy(sources))
+        return cls(network, charts, charts.read(network.features), torch.from_numpy(sources))
 
-    def score(self, network: StreamingNetwork, stays: np.ndarray) -> tuple[Tensor, Tensor]:
+    def score(self, stays: np.ndarray) -> tuple[Tensor, Tensor]:
         """The logits of these stays' rows, and the rows' sources."""
         rows, real = self.charts.padded(stays)
-        logits = network(self.features[rows], self.charts.gap_hours[rows])
+        logits = self.network(self.features[rows], self.charts.gap_hours[rows])
         return logits[real], self.sources[rows[real]]
-
-
-def teach(
-    network: StreamingNetwork, lessons: Sequence[Lesson], epochs: int, random: np.random.Generator
-) -> Iterator[int]:
-    def exercises() -> list[Exercise]:
-        return [one for lesson in lessons for one in _exercises(network, lesson, random)]
-
-    return optimise(network, exercises, epochs, _LEARNING_RATE, _WEIGHT_DECAY, random)
 
 
 @torch.no_grad()
 def predict(network: StreamingNetwork, charts: Charts) -> np.ndarray:
     """Each row's logit, as stepping gives it; NaN for a row with nothing that the network reads."""
-    feed = _Feed.of(charts, network)
+    feed = _Feed.of(network, charts)
     logits = torch.full((len(charts),), torch.nan)
     for stays in feed.charts.batches(128):
-        scored, sources = feed.score(network, stays)
+        scored, sources = feed.score(stays)
         logits[sources] = scored
     return logits.numpy()
 
 
-def _exercises(
-    network: StreamingNetwork, lesson: Lesson, random: np.random.Generator
+def any_feed(
+    network: StreamingNetwork, lesson: Labelled, random: np.random.Generator
 ) -> list[Exercise]:
-    drawn = random.random(lesson.charts.stays) < lesson.chances
-    charts, rows = lesson.charts.take(np.flatnonzero(drawn))
-    targets = torch.from_numpy(lesson.targets[rows]).float()
-    weights = (targets.clamp(-1.5, 2) / 2).exp()  # an error matters most near the threshold
-    simulated = lesson.kind == "simulated"
-    degrade = feeds.as_on_rounds if simulated else feeds.as_from_any_feed
-    poor = _Feed.of(degrade(charts, random), network)
-    clean = _Feed.of(charts, network) if simulated else None
-    peak_loss = _peak_loss(charts) if lesson.kind == "real" else None
-
-    def error(logits: Tensor, sources: Tensor) -> Tensor:
-        return (weights[sources] * (logits - targets[sources]) ** 2).sum()
-
-    def loss(stays: np.ndarray) -> Tensor:
-        logits, sources = poor.score(network, stays)
-        if clean is None:
-            peaks = 0 if peak_loss is None else peak_loss(logits, sources)
-            return (error(logits, sources) + peaks) / _ROWS_A_BATCH
-        hourly, own = clean.score(network, stays)
-        same_hours = targets.index_put((own,), hourly)[sources]
-        apart = functional.smooth_l1_loss(logits, same_hours, reduction="sum", beta=0.05)
-        errors = (error(logits, sources) + error(hourly, own)) / 2
-        return (errors + _STEADINESS * apart) / _ROWS_A_BATCH
-
-    return [partial(loss, stays) for stays in poor.charts.batches(_STAYS_A_BATCH)]
-
-
-def _peak_loss(charts: Charts) -> Callable[[Tensor, Tensor], Tensor]:
-    """One crossing of the threshold pages, so reward it in cases and punish it in controls."""
-    outcomes = charts.outcomes
+    """Follow the teacher. Where outcomes are known, also cross the threshold only in cases."""
+    feed = _Feed.of(network, feeds.as_from_any_feed(lesson.charts, random))
+    outcomes = lesson.charts.outcomes
     a_control = _CASES_A_CONTROL * outcomes.cases.sum() / max(outcomes.controls.sum(), 1)
     costs = torch.from_numpy(a_control * outcomes.controls - outcomes.cases).float()
-    stay, judged = torch.from_numpy(charts.stay), torch.from_numpy(outcomes.judged)
+    stay, judged = torch.from_numpy(outcomes.stay), torch.from_numpy(outcomes.judged)
 
-    def loss(logits: Tensor, sources: Tensor) -> Tensor:
-        stays, own = stay[sources].unique(return_inverse=True)
-        sharpened = (5 * logits.clamp(max=6)).exp() * judged[sources]
-        peaks = torch.full((len(stays),), 1e-9).index_add(0, own, sharpened).log() / 5
-        return _PEAK_WEIGHT * (costs[stays] * torch.sigmoid(3 * (peaks - _PEAK_PIVOT))).sum()
+    def loss(stays: np.ndarray) -> Tensor:
+        logits, rows = feed.score(stays)
+        numbers, own = torch.unique(stay[rows], return_inverse=True)
+        sharpened = (5 * logits.clamp(max=6)).exp() * judged[rows]
+        peaks = torch.full((len(numbers),), 1e-9).index_add(0, own, sharpened).log() / 5
+        crossings = costs[numbers] @ torch.sigmoid(3 * (peaks - _PEAK_PIVOT))
+        return (lesson.errors(logits, rows).sum() + _PEAK_WEIGHT * crossings) / _ROWS_A_BATCH
 
-    return loss
+    return [partial(loss, stays) for stays in feed.charts.batches(_STAYS_A_BATCH)]
+
+
+def two_feeds(
+    network: StreamingNetwork, lesson: Labelled, random: np.random.Generator
+) -> list[Exercise]:
+    """Give a patient the same risk whether charted hourly or on rounds, artefacts and all."""
+    hourly = _Feed.of(network, lesson.charts)
+    on_rounds = _Feed.of(network, feeds.as_on_rounds(lesson.charts, random))
+
+    def loss(stays: np.ndarray) -> Tensor:
+        (dense, all_rows), (sparse, rows) = hourly.score(stays), on_rounds.score(stays)
+        same_hours = torch.zeros(len(lesson.charts)).index_put((all_rows,), dense)[rows]
+        apart = functional.smooth_l1_loss(sparse, same_hours, reduction="sum", beta=0.05)
+        errors = lesson.errors(dense, all_rows).sum() + lesson.errors(sparse, rows).sum()
+        return (errors / 2 + _STEADINESS * apart) / _ROWS_A_BATCH
+
+    return [partial(loss, stays) for stays in on_rounds.charts.batches(_STAYS_A_BATCH)]
+
+
+def open_hours(
+    network: StreamingNetwork, lesson: Labelled, random: np.random.Generator
+) -> list[Exercise]:
+    """Do not take fright at a half-filled hour. Early in a stay it is most of the chart."""
+    steps = random.geometric(1 / _MEAN_OPENING_STEPS, lesson.charts.stays)
+    kept = lesson.charts.position < steps[lesson.charts.stay]
+    charts, targets = lesson.charts.keep(kept), lesson.targets[kept]
+    is_open = np.diff(charts.stay, append=-1) != 0
+    awaited = is_open * random.random(len(charts))
+    charts = feeds.patchy(charts, awaited, random)
+    before = np.minimum(targets, np.where(charts.position > 0, np.roll(targets, 1), -1))
+    targets = np.maximum(targets + awaited * (before - targets), prior.floor(charts))
+    opening, feed = Labelled(charts, targets), _Feed.of(network, charts)
+
+    def loss(stays: np.ndarray) -> Tensor:
+        logits, rows = feed.score(stays)
+        too_high = torch.from_numpy(is_open)[rows] & (logits > torch.from_numpy(targets)[rows])
+        weights = torch.where(too_high, _OPEN_HOUR_WEIGHT, 1)
+        return (weights * opening.errors(logits, rows)).sum() / _ROWS_A_BATCH
+
+    return [partial(loss, stays) for stays in feed.charts.batches(6 * _STAYS_A_BATCH)]

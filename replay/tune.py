@@ -1,0 +1,107 @@
+"""`python -m replay.tune`: fits a model's calibration and thresholds to a site."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from chart.cohort import read_cohort
+from chart.cohort.options import DataArgument, ReadOptions, reads_cohort
+from chart.errors import UnusableError
+
+DEFAULT_CONTROLS_ALERTED = 0.1
+_ROWS = {
+    "caught_share": ("Septic stays caught before onset", ".1%"),
+    "controls_alerted_share": ("Other stays alerted", ".1%"),
+    "stays_alerted_share": ("All stays alerted", ".1%"),
+    "alerts_per_patient_day": ("Alerts per patient-day", ".3f"),
+    "predicted_over_observed": ("Predicted risk over observed", ".2f"),
+}
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+def _goal(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="The goal: give at most one")
+
+
+@app.command()
+@reads_cohort
+def main(
+    data: DataArgument,
+    reading: ReadOptions,
+    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    model: Annotated[
+        Path | None,
+        typer.Option(help="The model folder to tune, if not the shipped.", envvar="SEPSIS_MODEL"),
+    ] = None,
+    controls_alerted: Annotated[
+        float | None, _goal("The share of stays without sepsis to alert on; 0.1 by default.")
+    ] = None,
+    stays_alerted: Annotated[float | None, _goal("The share of all stays to alert on.")] = None,
+    alerts_per_day: Annotated[float | None, _goal("Pages for each patient-day.")] = None,
+    sensitivity: Annotated[
+        float | None, _goal("The share of septic stays to catch before onset.")
+    ] = None,
+) -> None:
+    """Recalibrate a model on stays with known onsets, and choose its thresholds for a goal."""
+    given: dict[Any, float | None] = {
+        "controls": controls_alerted,
+        "stays": stays_alerted,
+        "pages": alerts_per_day,
+        "sensitivity": sensitivity,
+    }
+    goals = [(measure, amount) for measure, amount in given.items() if amount is not None]
+    if len(goals) > 1:
+        raise UnusableError("bad_option", "one threshold can meet only one goal: give just one")
+    goals.append(("controls", DEFAULT_CONTROLS_ALERTED))
+    measure, amount = goals[0]
+    if measure == "pages" and not 0 < amount < math.inf:
+        raise UnusableError("bad_option", "--alerts-per-day must be a number above 0")
+    if measure != "pages" and not 0 < amount < 1:
+        raise UnusableError("bad_option", "a share must lie between 0 and 1: 0.1 is 10%")
+    cohort = read_cohort(data, reading)
+
+    from model.folder import ModelFolderError, load_model, save_model
+    from model.training.charts import labelled_adults
+    from replay.terminal import progress, tell_what_was_left_out
+    from replay.tuning import Goal, tune
+
+    tell_what_was_left_out(cohort)
+    cohort = labelled_adults(cohort)
+    try:
+        base = load_model(model)
+    except ModelFolderError as error:
+        raise UnusableError("bad_option", str(error)) from None
+    with progress("Scoring", len(cohort.events)) as advance:
+        tuned = tune(cohort, base, Goal(measure, amount), advance)
+    save_model(tuned.model, out)
+    report = {"version": 1, "before": tuned.before, "after": tuned.after}
+    (out / "tuning.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    _show(tuned.before, tuned.after)
+    print(
+        f"The threshold moves from {base.policy['upper']:.2%} to {tuned.model.policy['upper']:.2%};"
+        f" the usual risk here is {tuned.model.usual_risk:.2%}.\n"
+        f"Wrote {tuned.model.name}. Serve it with SEPSIS_MODEL={out}"
+    )
+
+
+def _show(before: dict[str, Any], after: dict[str, Any]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    def cell(figures: dict[str, Any], name: str, style: str) -> str:
+        interval = " to ".join(format(end, style) for end in figures[f"{name}_interval"] or ())
+        return f"{figures[name]:{style}} ({interval})"
+
+    caption = "95% intervals. Each stay is judged by what was fitted on other stays."
+    table = Table("", "As it was", "Tuned", caption=caption, box=None)
+    for name, (label, style) in _ROWS.items():
+        table.add_row(label, cell(before, name, style), cell(after, name, style))
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    app(prog_name="python -m replay.tune")

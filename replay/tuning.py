@@ -1,0 +1,157 @@
+"""Fits a model's calibration and thresholds to a site, and measures them on stays not fitted."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, logit
+
+from alerts.policy import Episode, Policy
+from chart.cohort.cohort import Cohort
+from model.folder import Calibration, Model
+from model.training.calibrate import calibrate, require_enough, usual_and_deciles
+from replay.drive import replay
+from replay.evaluation.catching import with_interval, with_threshold
+from replay.evaluation.course import Course, Figures, Floats
+from replay.evaluation.resampling import Resampler
+from stream.loading import build_engine
+
+FOLDS = 5
+_RISK_LIMITS = (1e-7, 1 - 1e-6)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """At most this share of controls or of stays, or pages a day; or at least this sensitivity."""
+
+    measure: Literal["controls", "stays", "pages", "sensitivity"]
+    amount: float
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: Model
+    before: Figures
+    after: Figures  # each stay under the calibration and thresholds of the other folds
+
+
+def tune(
+    cohort: Cohort, model: Model, goal: Goal, advance: Callable[[int], None] = lambda _: None
+) -> Tuned:
+    engine = build_engine(model, "cpu")
+    course = Course.of_scored(cohort, replay(cohort, engine, advance))
+    outcomes, stays = course.outcomes, len(course.cohort.stays)
+    require_enough(outcomes, times=2)
+    logits = logit(course.replayed.risk.astype(float).clip(*_RISK_LIMITS))
+
+    def fit(fitted: np.ndarray) -> tuple[Calibration, Course, Policy]:
+        own, rows = outcomes.of(fitted)
+        change = calibrate(logits[rows], own, unseen=True)
+        risks = expit(change.slope * logits + change.intercept).astype(np.float32)
+        rescored = replace(course, replayed=replace(course.replayed, risk=risks))
+        return change, rescored, _choose(rescored, fitted, engine.policy, goal)
+
+    # Dealt out in order of kind, so that every fold has its share of the few cases.
+    foreseeable = np.bincount(outcomes.stay, outcomes.judged & outcomes.positive, stays) > 0
+    folds = np.argsort(np.lexsort([course.septic, foreseeable])) % FOLDS
+    crossed = np.zeros((4, stays))
+    for fold in range(FOLDS):
+        _, rescored, policy = fit(folds != fold)
+        crossed[:, folds == fold] = _tally(rescored, policy)[:, folds == fold]
+    resampler = Resampler(stays)
+    before = _figures(course, _tally(course, engine.policy), resampler)
+    after = _figures(course, crossed, resampler)
+
+    change, rescored, policy = fit(np.ones(stays, bool))
+    usual_risk, risk_deciles = usual_and_deciles(rescored.replayed.risk, outcomes)
+    old = model.calibration
+    tuning = {"from": model.name, "stays": stays, "goal": asdict(goal)}
+    tuned = Model(
+        model.network,
+        Calibration(change.slope * old.slope, change.slope * old.intercept + change.intercept),
+        usual_risk,
+        model.policy | {"upper": policy.upper, "lower": policy.lower},
+        risk_deciles,
+        model.provenance | {"tuning": tuning},
+    )
+    return Tuned(tuned, before, after)
+
+
+def _peaks(course: Course, events: np.ndarray | bool = True) -> Floats:
+    risks = np.where(events, course.replayed.risk, 0)
+    return np.maximum.reduceat(risks, course.cohort.first_events[:-1]).astype(float)
+
+
+def _pages(course: Course, policy: Policy) -> Floats:
+    """How often each stay would be paged for."""
+    peaks = _peaks(course)
+    alerted = pl.Series(peaks >= policy.upper)[course.outcomes.stay]
+    events = course.cohort.events.with_columns(risk=course.replayed.risk).filter(alerted)
+    pages, episodes = np.zeros(len(peaks)), defaultdict[int, Episode](Episode)
+    clock = pl.col("time_ms").cum_max().over("stay")
+    for stay, time_ms, risk in events.select("stay", clock, "risk").iter_rows():
+        if policy.decide(episodes[stay], time_ms, risk) in ("raised", "escalated"):
+            pages[stay] += 1
+    return pages
+
+
+def _choose(course: Course, fitted: np.ndarray, policy: Policy, goal: Goal) -> Policy:
+    if goal.measure == "sensitivity":
+        peaks = _peaks(course, course.outcomes.hours_to_onset > 0)[fitted & course.septic]
+    else:
+        peaks = _peaks(course)[fitted & ~course.septic if goal.measure == "controls" else fitted]
+    # A threshold between each two peaks, from the one that no stay reaches downwards.
+    levels, counts = (column[::-1] for column in np.unique(peaks, return_counts=True))
+    above = np.append(min(levels[0] * 1.02, 1), levels)
+    thresholds = ((above + np.append(levels, levels[-1] * 0.98)) / 2).clip(*_RISK_LIMITS).tolist()
+    shares = np.append(0, counts.cumsum()) / len(peaks)
+
+    def over_budget(threshold: float) -> bool:
+        pages = _pages(course, with_threshold(policy, threshold))
+        return bool(pages[fitted].sum() > goal.amount * course.days[fitted].sum())
+
+    if goal.measure == "sensitivity":
+        chosen = int(np.searchsorted(shares, goal.amount))
+    elif goal.measure == "pages":
+        # Every stay alerted is a page, which rules out the lowest thresholds unasked.
+        most = goal.amount * course.days[fitted].mean()
+        end = int(np.searchsorted(shares, most, "right"))
+        chosen = bisect_left(thresholds, True, 1, end, key=over_budget) - 1
+    else:
+        chosen = int(np.searchsorted(shares, goal.amount, "right")) - 1
+    return with_threshold(policy, thresholds[chosen])
+
+
+def _tally(course: Course, policy: Policy) -> Floats:
+    """For each stay: whether it was alerted, whether before onset, its pages and summed risk."""
+    outcomes = course.outcomes
+    return np.array(
+        [
+            _peaks(course) >= policy.upper,
+            _peaks(course, outcomes.hours_to_onset > 0) >= policy.upper,
+            _pages(course, policy),
+            np.bincount(outcomes.stay, course.replayed.risk * outcomes.judged),
+        ]
+    )
+
+
+def _figures(course: Course, tally: Floats, resampler: Resampler) -> Figures:
+    alerted, in_time, pages, risk = tally
+    outcomes, septic = course.outcomes, course.septic
+    observed = np.bincount(outcomes.stay, outcomes.judged & outcomes.positive)
+    parts = {
+        "caught_share": ((in_time > 0) & septic, septic),
+        "controls_alerted_share": ((alerted > 0) & ~septic, ~septic),
+        "stays_alerted_share": (alerted > 0, np.ones_like(septic)),
+        "alerts_per_patient_day": (pages, course.days),
+        "predicted_over_observed": (risk, observed),
+    }
+    figures: Figures = {}
+    for name, (part, whole) in parts.items():
+        figures |= with_interval(name, part, whole, resampler)
+        figures[name] = float(figures[name])
+    return figures
