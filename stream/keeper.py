@@ -1,7 +1,6 @@
 """Runs events through the engine and keeps the result, in one conditional write."""
 
-import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from alerts.record import encode_alert
 from chart.clock import DAY_MS, now_ms, to_datetime
@@ -9,7 +8,7 @@ from chart.events import Event, Movement
 from stream.cache import EncounterCache, Held
 from stream.engine import Engine, Outcome
 from stream.message import Message
-from stream.store import VERSION_BYTES, Change, EncounterChangedError, Entry, Listing, Store, Write
+from stream.store import Change, EncounterChangedError, Entry, Listing, Store, Write
 
 # A conflict costs a whole batch. After one, versions are checked beforehand for this many.
 _WARY_BATCHES = 200
@@ -25,19 +24,12 @@ class Keeper:
         self._alerts_topic = alerts_topic
         self._wary_batches = 0
 
-    def keep(
-        self,
-        events: Sequence[Event],
-        outgoing: Sequence[Message] = (),
-        follows_offsets: Mapping[str, int | None] | None = None,
-        offsets: Mapping[str, int] | None = None,
-    ) -> tuple[Outcome, Write]:
-        """Score and store a batch, with its offsets and any other messages to go out.
+    def keep(self, events: Sequence[Event], write: Write | None = None) -> tuple[Outcome, Write]:
+        """Score a batch and store it, together with whatever `write` already holds.
 
-        After any exception the batch can be given again.
+        After any exception the events can be given again, with a new write.
         """
-        write = Write(secrets.token_bytes(VERSION_BYTES), [], [], list(outgoing))
-        write.follows_offsets, write.offsets = follows_offsets or {}, offsets or {}
+        write = write or Write()
         ids = {event.encounter_id for event in events}
         ids.update(event.into for event in events if type(event) is Movement and event.into)
         held = self.cache.fetch(ids, verify=self._wary_batches > 0)

@@ -1,9 +1,10 @@
 """The store on Redis. docs/operations.md lists its keys."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -54,7 +55,7 @@ class RedisStore:
             retry=Retry(NoBackoff(), 0),
             protocol=2,
         )
-        self._write = self.client.register_script((files("stream") / "write.lua").read_text())
+        self._script = (files("stream") / "write.lua").read_bytes()
 
     @_reaching_redis()
     def check(self) -> None:
@@ -71,6 +72,7 @@ class RedisStore:
 
     @_reaching_redis()
     def load(self, ids: Collection[str], newest: int | None = None) -> dict[str, Stored]:
+        ids = list(compress(ids, self.versions(list(ids))))  # a cheap way past the new ones
         pipeline = self.client.pipeline(transaction=True)
         pipeline.mget([self._key("state", name) for name in ids])
         for name in ids:
@@ -101,7 +103,7 @@ class RedisStore:
             )
         for command in self._commands(write):
             words += (len(command), *command)
-        match self._write(args=words):
+        match self._call(("EVAL", self._script, 0, *words), write.meanwhile):
             case b"offsets":
                 raise OffsetMovedError
             case b"encounter":
@@ -109,6 +111,19 @@ class RedisStore:
             case b"layout":
                 self.check()
                 raise OffsetMovedError
+
+    def _call(self, command: _Command, meanwhile: Callable[[], object] | None) -> object:
+        connection = self.client.connection_pool.get_connection()
+        try:
+            connection.send_command(*command)
+            try:
+                if meanwhile is not None:
+                    meanwhile()
+            finally:
+                answer = connection.read_response()
+            return answer
+        finally:
+            self.client.connection_pool.release(connection)
 
     def _commands(self, write: Write) -> Iterator[_Command]:
         if write.outgoing:

@@ -1,6 +1,7 @@
 """What is stored for an encounter, and what a store must do with it."""
 
-from collections.abc import Collection, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -47,13 +48,14 @@ class Listing(NamedTuple):
 
 @dataclass
 class Write:
-    version: bytes
+    version: bytes = field(default_factory=lambda: secrets.token_bytes(VERSION_BYTES))
     changes: list[Change] = field(default_factory=list)
     listings: list[Listing] = field(default_factory=list)
     outgoing: list[Message] = field(default_factory=list)
     # By partition name, the offset of the next record to read.
     follows_offsets: Mapping[str, int | None] = field(default_factory=dict)
     offsets: Mapping[str, int] = field(default_factory=dict)
+    meanwhile: Callable[[], object] | None = None  # other work that the store may do as it waits
 
 
 class EncounterChangedError(Exception):

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 import msgspec
 import structlog
-from aiokafka import ConsumerRecord
 
 from alerts.record import Alert, decode_alert
 from chart.clock import DAY_MS, now_ms
 from stream.engine import Engine
 from stream.health import STALL_SECONDS, Health
-from stream.intake import Decoder
+from stream.intake import Batch, Decoder
 from stream.kafka import KAFKA_ERRORS, Publisher, backoff_seconds, ensure_topics, read_to_end
 from stream.keeper import Keeper
 from stream.loading import probe
@@ -58,6 +57,7 @@ class Worker:
         self._decoder = Decoder(settings)
         self._publisher = Publisher(settings)
         self._offsets: dict[str, int | None] = {}
+        self._ahead: Batch | None = None
         self._delays = backoff_seconds()
         self._reported_at = 0.0
         self._committing: asyncio.Task[None] | None = None
@@ -82,9 +82,9 @@ class Worker:
             try:
                 if reader.needs_seek and not reader.rebalancing:
                     await self._resume(reader)
-                if records := await reader.next_batch():
+                if batch := await self._next_batch(reader):
                     async with reader.busy:
-                        await self._commit(records)
+                        await self._commit(batch)
                 if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
                     await self._report(reader)
             except OffsetMovedError:
@@ -97,7 +97,18 @@ class Worker:
                 reader.needs_seek = True
                 await self._wait_for("scorer", type(error.__cause__).__name__)
 
-    async def _commit(self, records: Sequence[ConsumerRecord], failures: int = 0) -> None:
+    async def _next_batch(self, reader: Reader) -> Batch | None:
+        """In a backlog, take one more, to be decoded while Redis writes this one."""
+
+        async def read() -> Batch | None:
+            records = await reader.next_batch()
+            return Batch(records, self._decoder) if records else None
+
+        batch = self._ahead if self._ahead and not reader.needs_seek else await read()
+        self._ahead = await read() if reader.has_more else None
+        return batch
+
+    async def _commit(self, batch: Batch, failures: int = 0) -> None:
         """The commit protocol. A crash after any step loses nothing.
 
         1. Decode the records and score their events.
@@ -108,40 +119,38 @@ class Worker:
 
         Kafka's own offsets are committed later, by `_report`.
         """
+        size = len(batch.records)
         try:
-            write = await asyncio.to_thread(self._score_and_store, records, failures)
+            write = await asyncio.to_thread(self._score_and_store, batch, failures)
         except (OffsetMovedError, StoreUnavailableError, UnfitStoreError):
             raise
         except EncounterChangedError:
             self._metrics.conflicts.inc()
-            await self._commit_again(records, len(records) > _UNSPLIT_RECORDS, failures)
+            again = batch.halves() if size > _UNSPLIT_RECORDS else [batch]
         except Exception as error:
-            log.error("scoring_failed", records=len(records), exc_info=error)
+            log.error("scoring_failed", records=size, exc_info=error)
             self._metrics.engine_errors.inc()
             await asyncio.to_thread(self._check_scorer)
-            split = len(records) > 1
-            await self._commit_again(records, split, 0 if split else failures + 1)
+            again, failures = (batch.halves(), 0) if size > 1 else ([batch], failures + 1)
         else:
             self._offsets.update(write.offsets)
             if write.outgoing:
                 await self._publish(write.version, write.outgoing)
-
-    async def _commit_again(
-        self, records: Sequence[ConsumerRecord], split: bool, failures: int
-    ) -> None:
-        half = len(records) // 2
-        for part in (records[:half], records[half:]) if split else (records,):
+            return
+        for part in again:
             await self._commit(part, failures)
 
-    def _score_and_store(self, records: Sequence[ConsumerRecord], failures: int) -> Write:
-        if failures < _TRIES_BEFORE_SETTING_ASIDE:
-            intake = self._decoder.take_in(records)
-        else:
-            intake = self._decoder.set_aside(records[0])
-        outcome, write = self._keeper.keep(
-            intake.events, intake.rejections, self._offsets, offsets_after(records)
+    def _score_and_store(self, batch: Batch, failures: int) -> Write:
+        given_up = failures >= _TRIES_BEFORE_SETTING_ASIDE
+        intake = self._decoder.set_aside(batch.records[0]) if given_up else batch.intake
+        write = Write(
+            outgoing=list(intake.rejections),
+            follows_offsets=self._offsets,
+            offsets=offsets_after(batch.records),
+            meanwhile=self._ahead.decode_early if self._ahead else None,
         )
-        self._metrics.note_batch(records, intake, outcome)
+        outcome, _ = self._keeper.keep(intake.events, write)
+        self._metrics.note_batch(batch.records, intake, outcome)
         return write
 
     def _check_scorer(self) -> None:
@@ -156,6 +165,7 @@ class Worker:
 
     async def _resume(self, reader: Reader) -> None:
         """Start from what Redis holds, trusting nothing in memory."""
+        self._ahead = None
         await asyncio.to_thread(self._store.check)
         for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
             await self._publish(version, messages)
@@ -168,7 +178,8 @@ class Worker:
                 effect="reading on from the oldest record; risks may rest on incomplete charts",
             )
             self._metrics.gaps.inc(len(moved))
-            await asyncio.to_thread(self._keeper.keep, [], [], self._offsets, moved)
+            write = Write(follows_offsets=self._offsets, offsets=moved)
+            await asyncio.to_thread(self._store.write, write)
             self._offsets.update(moved)
         self._reported_at = time.monotonic() - _REPORT_SECONDS / 2  # once brokers have answered
 
@@ -194,7 +205,7 @@ class Worker:
             return
         progress = await reader.progress()
         # An empty write: even with no event coming, it notices that Redis has lost its state.
-        await asyncio.to_thread(self._keeper.keep, [], [], self._offsets)
+        await asyncio.to_thread(self._store.write, Write(follows_offsets=self._offsets))
         await asyncio.to_thread(self._store.note_current, progress.current_as_of_ms)
         self._metrics.note_state(progress, len(self._offsets), self._keeper.cache)
         if not progress.in_touch:
