@@ -116,8 +116,8 @@ class HistoryScorer:
 def _contributions(
     timeline: Timeline, history: _History, effects: np.ndarray
 ) -> list[Contribution]:
-    """A variable is shown by the one reading of it that raises the risk most."""
-    raised = effects.sum(axis=0).clip(min=0)
+    """Each variable's positive rates by equation 6, and the reading that has the highest."""
+    raised = effects.clip(min=0).sum(axis=0)
     shares = raised / max(raised.sum(), 1e-9)
     found = []
     for variable in np.argsort(-shares, kind="stable").tolist():

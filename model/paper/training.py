@@ -18,10 +18,11 @@ from model.training.charts import Charts
 from model.training.loop import optimise
 from model.training.offset import hour_offsets
 
-EPOCHS = 12
+EPOCHS = 24
 
-_PATIENCE = 4
+_PATIENCE = 6
 _BATCH = 64
+_FEWEST_BATCHES = 8  # in an epoch, or a small cohort would give too few steps to learn in
 _LEARNING_RATE = 4e-3  # at a width of 32; wider networks take smaller steps
 _WEIGHT_DECAY = 0.05
 _NEGATIVES_A_POSITIVE = 3  # drawn afresh for each epoch
@@ -117,7 +118,7 @@ def learn(
         drawn = _sample(labels, examples.training, _NEGATIVES_A_POSITIVE, random)
         usual = _log_odds(labels[drawn])
         drawn = drawn[np.argsort(lengths[drawn] * random.uniform(1, 1.2, len(drawn)))]
-        batches = np.array_split(drawn, -(-len(drawn) // _BATCH))
+        batches = np.array_split(drawn, max(len(drawn) // _BATCH, min(len(drawn), _FEWEST_BATCHES)))
         return [partial(loss, batch, usual) for batch in batches]
 
     def loss(batch: np.ndarray, usual: float) -> Tensor:

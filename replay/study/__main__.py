@@ -76,10 +76,16 @@ def main(
     (kept := out / "progress").mkdir(mode=0o700, exist_ok=True)  # it holds patients' readings
 
     results = []
-    for task in tasks:
-        errors.print(f"{task.name}: {len(task.labels):,} records, {task.labels.sum():,} positive.")
-        with progress(task.name, len(METHODS) * settings.splits) as advance:
-            results.append(run_task(task, settings, kept, advance))
+    with progress("Methods", len(tasks) * len(METHODS)) as advance:
+
+        def done(method: str) -> None:
+            errors.print(f"  {method}: done")
+            advance(1)
+
+        for task in tasks:
+            count = f"{len(task.labels):,} records, {task.labels.sum():,} positive"
+            errors.print(f"{task.name}: {count}")
+            results.append(run_task(task, settings, kept, done))
     report.write(out, results, settings)
 
 

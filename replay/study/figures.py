@@ -18,7 +18,7 @@ TEMPLATES = Environment(
 def against_time(table: pl.DataFrame) -> str:
     hours = (-table["hours_before_end"]).to_list()
     rates = _axis([0, *table["low"], *table["high"]], "Mean contribution rate", percent=True)
-    title = "Contribution of an hour in cases (dashed: if a record's hours contributed alike)"
+    title = "Contribution by time (dashed: if all hours of a record contributed alike)"
     plot = Plot(title, _axis([0, *hours], "Hours from the end of the record"), rates, 640, 320)
     plot.add("guide", hours, table["even_rate"].to_list())
     _add_means(plot, hours, table, "rate")
@@ -26,12 +26,12 @@ def against_time(table: pl.DataFrame) -> str:
 
 
 def against_value(table: pl.DataFrame) -> str:
-    plots = []
+    table, plots = table.with_columns(pl.col("effect", "low", "high") * 100), []
     for own in table.partition_by("variable", maintain_order=True)[:SHOWN_VARIABLES]:
         variable, values = BY_NAME[own["variable"][0]], own["value"].to_list()
         title = f"{variable.name}: {own['influence'][0]:.0%} of all contribution"
-        across = _axis(values, f"{variable.label} ({variable.unit}); dashed: normal")
-        effects = _axis([0, *own["low"], *own["high"]], "Added to the logit")
+        across = _axis(values, f"{variable.label} (dashed: normal limits)")
+        effects = _axis([0, *own["low"], *own["high"]], "Logit, in hundredths")
         plots.append(plot := Plot(title, across, effects, 310, 200))
         plot.level("onset", 0)
         for limit in variable.normal:

@@ -34,13 +34,13 @@ def trace_records(network: PaperNetwork, task: Task, records: np.ndarray) -> Fin
 
 
 def by_time(traced: pl.DataFrame, labels: np.ndarray) -> pl.DataFrame:
-    """The mean contribution rate of a step, among the positive records that have one that old.
+    """The mean contribution rate of a step, among the raised cases that have one that old.
 
     `even_rate` is what it would be if each record's steps contributed alike. Older steps belong
     to longer records, whose rates are all smaller, so that line rises with no help from a model.
     """
     return (
-        _positive(traced, labels)
+        _raised_cases(traced, labels)
         .group_by("record", hours_before_end="age_hours", maintain_order=True)
         .agg(pl.col("rate").sum())
         .with_columns(even=pl.col("rate").mean().over("record"))
@@ -54,10 +54,10 @@ def by_time(traced: pl.DataFrame, labels: np.ndarray) -> pl.DataFrame:
 def by_value(traced: pl.DataFrame, labels: np.ndarray) -> pl.DataFrame:
     """What a reading adds to the logit, on average, in each tenth of its variable's values.
 
-    A variable's `influence` is its share of the positive records' absolute contribution rates.
+    A variable's `influence` is its share of the raised cases' absolute contribution rates.
     """
     influence = (
-        _positive(traced, labels)
+        _raised_cases(traced, labels)
         .group_by("variable")
         .agg(influence=pl.col("rate").abs().sum())
         .with_columns(pl.col("influence") / pl.col("influence").sum())
@@ -78,8 +78,10 @@ def by_value(traced: pl.DataFrame, labels: np.ndarray) -> pl.DataFrame:
     )
 
 
-def _positive(traced: pl.DataFrame, labels: np.ndarray) -> pl.DataFrame:
-    return traced.filter(labels[traced["record"].to_numpy()])
+def _raised_cases(traced: pl.DataFrame, labels: np.ndarray) -> pl.DataFrame:
+    """The cases whose risk is raised. In others, equation 5 may divide by next to nothing."""
+    cases = traced.filter(labels[traced["record"].to_numpy()])
+    return cases.filter(pl.col("effect").sum().over("record") > 0)
 
 
 def _mean_of(name: str) -> list[pl.Expr]:

@@ -50,15 +50,15 @@ def build_tasks(cohort: Cohort, settings: Settings) -> list[Task]:
     ]
 
 
-def run_task(task: Task, settings: Settings, kept: Path, advance: Callable[[int], None]) -> Result:
+def run_task(task: Task, settings: Settings, kept: Path, done: Callable[[str], None]) -> Result:
+    """`done` is given the name of each method as it ends."""
     folder = kept / _fingerprint(task, settings)
     folder.mkdir(parents=True, exist_ok=True)
     trials = [Trial(task, number, settings) for number in range(settings.splits)]
-    found: dict[str, list[Findings]] = {name: [] for name in METHODS}
+    found: dict[str, list[Findings]] = {}
     for position, (name, method) in enumerate(METHODS.items()):
-        for trial in trials:
-            found[name].append(_resume(folder / f"{position}-{trial.number}.npz", method, trial))
-            advance(1)
+        found[name] = [_resume(folder / f"{position}-{t.number}.npz", method, t) for t in trials]
+        done(name)
     return Result(
         task,
         np.concatenate([trial.split.test for trial in trials]),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
-    width: int = 48  # of the embeddings and recurrent layers of the paper's networks
-    epochs: int = 12
+    width: int = 32  # of the embeddings and recurrent layers of the paper's networks
+    epochs: int = 24
     trees: int = 500
     splits: int = 5
     controls_each: int = 10
@@ -16,4 +16,4 @@ class Settings:
     device: str = "cpu"
 
 
-QUICK = Settings(width=16, epochs=4, trees=60, controls_each=4, most_septic_stays=300)
+QUICK = Settings(width=16, epochs=8, trees=60, controls_each=4, most_septic_stays=300)

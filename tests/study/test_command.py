@@ -23,7 +23,7 @@ def study(*arguments):
 @pytest.fixture(scope="module")
 def out(stays_file, tmp_path_factory):
     folder = tmp_path_factory.mktemp("out") / "study"
-    result = study(stays_file, "--out", folder, "--quick", "--epochs", 12, "--by", "ward")
+    result = study(stays_file, "--out", folder, "--quick", "--splits", 2, "--by", "ward")
     assert result.exit_code == 0, result.output
     return folder
 
@@ -88,6 +88,7 @@ def test_the_figures_average_over_records():
         for record in range(40)
         for age, variable, effect in [(0, 0, 1.0), (0, 2, 0.5), (1, 0, 0.5)]
     ]
+    rows[:3] = [(0, 0, 1, 90.0, -1.0, -1000.0)]  # a missed case, whose rates have no bound
     names = ["record", "age_hours", "variable", "value", "effect", "rate"]
     traced, labels = pl.DataFrame(rows, names, orient="row"), np.arange(40) < 20
     assert by_time(traced, labels).select("rate", "even_rate").rows() == [(0.75, 0.5), (0.25, 0.5)]

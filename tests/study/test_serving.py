@@ -16,7 +16,7 @@ from model.folder import load_model
 from model.paper import scorer as scorer_module
 from model.paper.events import MAX_STEPS
 from model.paper.scorer import HistoryScorer
-from model.paper.training import predict
+from model.paper.training import histories, predict
 from model.training.charts import Charts
 from replay.drive import replay
 from stream.loading import open_engine
@@ -113,10 +113,15 @@ def test_a_chart_with_nothing_that_the_network_knows_has_next_to_no_risk(scorer)
     assert scorer.explain([timeline]) == [[]]
 
 
-def test_the_reasons_are_the_readings_that_went_wrong(scorer):
-    timeline = chart([72] * 8 + [125, 130, 135])
-    for hour in range(11):
-        timeline.insert(hour * HOUR_MS, TEMP, 36.7 if hour < 8 else 39.4)
+def test_the_reasons_are_the_readings_with_the_highest_contribution_rates(scorer, folder, cohort):
+    stay, timeline = cohort.select(cohort.stays["encounter_id"] == "S4"), Timeline()
+    for event in stay.measurements():
+        timeline.add(event.time_ms, event.variables, event.values)
+    charts = Charts.of(stay)
+    rates = load_model(folder).network.trace(histories(charts, np.array([len(charts) - 1]))).rates
     (reasons,) = scorer.explain([timeline])
-    assert sum(reason.share for reason in reasons) == pytest.approx(1, abs=0.03)
-    assert {reason.reading.value for reason in reasons} <= {125, 130, 135, 39.4}
+    assert sum(reason.share for reason in reasons) == pytest.approx(1, abs=0.06)
+    for (_, variable, value, *_), share, *_ in reasons:
+        own = rates[:, 0, variable]
+        assert share == pytest.approx(own.clamp(min=0).sum().item(), abs=1e-3)
+        assert value == pytest.approx(charts.values[int(own.argmax()), variable])
