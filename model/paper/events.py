@@ -48,7 +48,7 @@ def like_lengths(lengths: np.ndarray, device: torch.device) -> Iterator[np.ndarr
     """The positions of the histories that are not empty, a pass at a time and longest first."""
     waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     while len(waiting):
-        size = _STEPS_A_PASS[device.type] // lengths[waiting[0]]
+        size = max(1, _STEPS_A_PASS[device.type] // lengths[waiting[0]])
         yield waiting[:size]
         waiting = waiting[size:]
 

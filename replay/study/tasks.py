@@ -154,7 +154,8 @@ def _cut(name: str, cohort: Cohort, wanted: np.ndarray, labels: np.ndarray) -> T
             "too_few_stays",
             f"{name} has {labels.sum()} positive and {(~labels).sum()} negative records, and needs"
             f" {FEWEST_RECORDS} of each. A septic stay counts only if it has data from more than"
-            f" {LABEL_LEAD_HOURS} hours before onset",
+            f" {LABEL_LEAD_HOURS} hours before onset, and in case 2 only if a stay without sepsis"
+            " runs as long",
         )
     cut = replace(cohort, events=events, entry_of=cohort.entry_of[positions], offsets=offsets)
     return Task(name, cut.take(stays), labels)

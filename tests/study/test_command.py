@@ -38,6 +38,7 @@ def test_every_method_is_run_and_those_that_learn_find_a_plain_signal(out):
     assert areas["Record length"]["case2_low"] < 0.5 < areas["Record length"]["case2_high"]
     assert areas["qSOFA"]["partial"] == "consciousness"
     assert areas[OURS]["partial"] is None
+    assert "too few to rank the methods" in (out / "report.md").read_text()
     assert pl.read_csv(out / "ablations.csv")["case1"][-1] == areas[PAPER]["case1"]
 
 

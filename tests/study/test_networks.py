@@ -1,12 +1,13 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from model.features import DECILES
-from model.paper.events import BothWays, EventEmbedding, Histories
+from model.paper.events import BothWays, EventEmbedding, Histories, like_lengths
 from model.paper.network import PaperNetwork, PaperWidths
 from replay.study import networks
 
@@ -96,3 +97,10 @@ def test_both_ways_is_pytorchs_bidirectional_lstm(batch):
     packed = pack_padded_sequence(inputs, batch.lengths, enforce_sorted=False)
     expected = pad_packed_sequence(theirs(packed)[0])[0]
     torch.testing.assert_close(ours(inputs, batch)[batch.real], expected[batch.real])
+
+
+def test_every_history_that_is_not_empty_is_in_one_pass_however_long():
+    lengths = np.array([3, 0, 50_000, 7, *[100] * 90])
+    passes = list(like_lengths(lengths, torch.device("cpu")))
+    assert sorted(np.concatenate(passes)) == np.flatnonzero(lengths).tolist()
+    assert [len(numbers) for numbers in passes] == [1, 40, 40, 12]
