@@ -16,7 +16,7 @@ from model.training.calibrate import calibrate, require_enough, usual_and_decile
 from model.training.charts import Charts
 from model.training.student import predict
 
-CONTROLS_ALERTED = 0.105
+CONTROLS_ALERTED = 0.11
 LOWER_OF_UPPER = 0.7
 HOLD_HOURS = 4.0
 QUIET_HOURS = 6.0
