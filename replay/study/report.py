@@ -37,7 +37,7 @@ def write(folder: Path, results: Sequence[Result], settings: Settings) -> None:
         "figure5": interpretation.by_value(case2.traced, case2.task.labels),
     }
     for name, table in tables.items():
-        table.fill_nan(None).write_csv(folder / f"{name}.csv", float_precision=4)
+        table.fill_nan(None).write_csv(folder / f"{name}.csv", float_precision=7)
     pages = {
         "figure4.svg": figures.against_time(tables["figure4"]),
         "figure5.svg": figures.against_value(tables["figure5"]),
