@@ -1,6 +1,7 @@
 """Trains at one hospital and tests at the other: as it is, tuned, and fine-tuned."""
 
 import numpy as np
+import polars as pl
 
 from benchmarks.model.common import open_stays, risks_of, trained, tree_scores
 from benchmarks.model.cross_validate import compare
@@ -9,6 +10,12 @@ from model.training.fit import Plan
 from replay.tuning import Goal, tune
 
 LOCAL_STAYS = 2000
+
+
+def served(model, charts):
+    """An hour with only variables that the other hospital never charts keeps the risk before it."""
+    table = pl.DataFrame({"stay": charts.stay, "risk": risks_of(model, charts)}).fill_nan(None)
+    return table.select(pl.col("risk").forward_fill().over("stay").fill_null(0))["risk"].to_numpy()
 
 
 def main():
@@ -21,7 +28,7 @@ def main():
         everyone, _ = charts.take(there)
         print(f"{home} to {away}, all {len(there)} stays")
         rivals = {"Offset LightGBM": trees[0], "LightGBM, late offset": trees[1]}
-        compare(everyone.outcomes, {"Model": risks_of(model, everyone), **rivals})
+        compare(everyone.outcomes, {"Model": served(model, everyone), **rivals})
 
         local, rest = map(
             np.sort, np.split(np.random.default_rng(0).permutation(there), [LOCAL_STAYS])
@@ -33,7 +40,7 @@ def main():
             "fine-tuned": trained(work / f"{home}{away}", sample, Plan(start_from=model)),
         }
         for name, adapted in models.items():
-            risks, outcomes = risks_of(adapted, unseen), unseen.outcomes
+            risks, outcomes = served(adapted, unseen), unseen.outcomes
             reached = np.round(outcomes.reaching(risks, adapted.policy["upper"]), 3)
             print(
                 f"  {name}: AUROC {outcomes.auroc(risks):.3f},",
