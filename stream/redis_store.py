@@ -1,6 +1,7 @@
 """The store on Redis. docs/operations.md lists its keys."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
@@ -30,6 +31,7 @@ from stream.store import (
 
 _DAY_SECONDS = DAY_MS // 1000
 _TIMEOUT_SECONDS = 10
+_WORDS_A_COMMAND = 2000  # Lua can pass on only so many
 _Command = tuple[str | bytes | int, ...]
 _decode_outgoing = msgspec.msgpack.Decoder(tuple[int, list[Message]]).decode
 
@@ -139,15 +141,19 @@ class RedisStore:
 
         # An index member's score is its expiry. The worker lists an encounter anew once a day.
         now, keep_seconds = now_ms() // 1000, _seconds(self._settings.idle_days + 1)
-        indexes: dict[str, set[str]] = {}
+        by_ward: defaultdict[str, list[str]] = defaultdict(list)
         for name, old_ward, new_ward in write.listings:
             if old_ward is not None and old_ward != new_ward:
                 yield "ZREM", self._key("ward", old_ward), name
             if new_ward is not None:
-                indexes.setdefault(self._key("ward", new_ward), set()).add(name)
-                indexes.setdefault(self.prefix + "wards", set()).add(new_ward)
+                by_ward[new_ward].append(name)
+        indexes = {self._key("ward", ward): names for ward, names in by_ward.items()}
+        if by_ward:
+            indexes[self.prefix + "wards"] = list(by_ward)
         for key, members in indexes.items():
-            yield from (("ZADD", key, now + keep_seconds, member) for member in members)
+            scored = [word for member in members for word in (str(now + keep_seconds), member)]
+            for start in range(0, len(scored), _WORDS_A_COMMAND):
+                yield "ZADD", key, *scored[start : start + _WORDS_A_COMMAND]
             yield "ZREMRANGEBYSCORE", key, "-inf", now
             yield "EXPIRE", key, keep_seconds
 
