@@ -33,7 +33,7 @@ def main(
 ) -> None:
     """Train a model on stays with known onsets. The same data and seed give the same model."""
     if find_spec("lightgbm") is None:
-        raise UnusableError("no_lightgbm", "training needs: pip install 'bedside-sepsis[train]'")
+        raise UnusableError("no_lightgbm", "training needs LightGBM: pip install lightgbm")
     cohort = read_cohort(data, reading)
 
     import torch

@@ -44,7 +44,6 @@ class Plan:
 
 def fit_model(charts: Charts, plan: Plan, advance: Callable[[], None] = lambda: None) -> Model:
     torch.manual_seed(plan.seed)
-    torch.set_num_threads(1)  # batches are small, and sums then come out the same on any core count
     random = np.random.default_rng(plan.seed)
     fit = _fit_streaming if plan.architecture == "streaming" else _fit_bilstm
     network, logits, outcomes, held_back = fit(charts, plan, random, advance)
@@ -82,6 +81,7 @@ _Fitted = tuple[Network, np.ndarray, Outcomes, np.ndarray]
 def _fit_streaming(
     charts: Charts, plan: Plan, random: np.random.Generator, advance: Callable[[], None]
 ) -> _Fitted:
+    torch.set_num_threads(1)  # batches are small, and sums then come out the same on any core count
     base = plan.start_from.network if plan.start_from else None
     if base is not None and not isinstance(base, StreamingNetwork):
         raise UnusableError("bad_option", "only a streaming model can be trained further")
