@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Readings this close together come from a monitor. Their median stands for them, so that one
 # artefact does not become the hour's value.
-BURST_MS = 20 * MINUTE_MS
+BURST_MS = 10 * MINUTE_MS
 BURST_READINGS = 5
 
 _BLANK_HOUR = array("f", [math.nan] * len(VARIABLES))
