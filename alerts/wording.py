@@ -14,7 +14,7 @@ _SPOKEN_UNITS = {
     "mm[Hg]": " mmHg",
     "10*3/uL": " K/uL",
     "/min": "",
-    "1": "",
+    "1": "%",
     "[pH]": "",
     "{score}": "",
 }
@@ -32,13 +32,14 @@ def describe(contribution: Contribution) -> Contributor:
     reading, share, basis, earlier = contribution
     variable = VARIABLES[reading.variable]
     unit = _SPOKEN_UNITS.get(variable.unit, f" {variable.unit}")
-    text = f"{variable.label} {reading.comparator or ''}{reading.value:g}{unit}"
+    scale = 100 if variable.unit == "1" else 1  # a fraction is spoken as a percentage
+    text = f"{variable.label} {reading.comparator or ''}{reading.value * scale:g}{unit}"
     if basis == "ordered":
         text = f"{variable.label} was {'checked' if variable.bedside else 'ordered'}"
     elif earlier is not None:
         direction = "up" if reading.value > earlier.value else "down"
         span = _duration(reading.time_ms - earlier.time_ms)
-        text += f", {direction} from {earlier.value:g} in {span}"
+        text += f", {direction} from {earlier.value * scale:g} in {span}"
     return Contributor(
         variable=variable.name,
         value=reading.value,

@@ -28,6 +28,7 @@ def alert(contributions=(), **fields):
     [
         (RISING_PULSE, "pulse 124, up from 88 in 3 h"),
         (FEVER, "temperature 39.2 C"),
+        (Contribution(reading("FiO2", 0.55), 0.2), "inspired oxygen 55%"),
         (Contribution(reading("Lactate", 15, comparator=">"), 0.2), "lactate >15 mmol/L"),
         (Contribution(reading("Lactate", 1.1), 0.2, "ordered"), "lactate was ordered"),
     ],
