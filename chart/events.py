@@ -12,6 +12,7 @@ Comparator = Literal["<", "<=", ">", ">="]
 Action = Literal["admit", "update", "discharge", "reopen", "cancel", "merge"]
 Sex = Literal["female", "male", "other"]
 
+ADULT_AGE = 18  # younger patients are not scored
 ANY_VARIABLE = 255  # in a retraction that names only a result's id
 
 

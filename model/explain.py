@@ -5,6 +5,7 @@ from an empty chart to the real one therefore split the logit among the variable
 among its level, its trend and the fact that it was measured.
 """
 
+import threading
 from collections.abc import Sequence
 from typing import get_args
 
@@ -18,6 +19,8 @@ from model.features import VITALS
 from model.network import StreamingNetwork
 
 MIN_SHARE = 0.02
+
+_CUDNN_SWITCH = threading.Lock()  # the switch is process-wide, and the ward board explains too
 
 _BASES = get_args(Basis)
 _RECENT_STEPS = 10  # read as they are; older hours are folded into blocks to bound the cost
@@ -89,7 +92,7 @@ def _effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
         :, None
     ]
     # cuDNN has no gradient for an LSTM that is not in training mode.
-    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+    with _CUDNN_SWITCH, torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         logits = network(read * gates.requires_grad_(), gap_hours)
         newest = logits[np.tile(lengths - 1 - first, points), np.arange(len(gates))]
         (slopes,) = torch.autograd.grad(newest.sum(), gates)

@@ -37,15 +37,13 @@ def main(
     cohort = read_cohort(data, reading)
 
     import torch
-    from rich.console import Console
-    from rich.progress import Progress
 
+    from chart.cohort.terminal import progress, tell_what_was_left_out
     from model.folder import SHIPPED, ModelFolderError, load_model, save_model
     from model.training.charts import Charts, labelled_adults
     from model.training.fit import Plan, fit_model
 
-    for remark in [*(f"Left out {e.amount}: {e.reason}." for e in cohort.left_out), *cohort.notes]:
-        typer.echo(remark, err=True)
+    tell_what_was_left_out(cohort)
     if device == "cuda" and not torch.cuda.is_available():
         raise UnusableError("bad_option", "the device is set to cuda, but PyTorch finds no GPU")
     base = None
@@ -57,9 +55,8 @@ def main(
     plan = Plan(architecture, base, epochs, seed, width, device)
     charts = Charts.of(labelled_adults(cohort))
     out.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Training", total=plan.stages)
-        model = fit_model(charts, plan, lambda: bar.advance(task))
+    with progress("Training", plan.stages) as advance:
+        model = fit_model(charts, plan, lambda: advance(1))
     save_model(replace(model, provenance=model.provenance | {"credit": credit}), out)
     print(
         f"Wrote {model.name} to {out}, trained on {charts.stays:,} stays.\n"

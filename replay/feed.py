@@ -33,9 +33,9 @@ def main(
     import logging
 
     from chart.clock import DAY_MS, now_ms
+    from chart.cohort.terminal import errors, progress, tell_what_was_left_out
     from replay.publish import publish
     from replay.schedule import MAX_LAG_MS, plan
-    from replay.terminal import errors, progress, tell_what_was_left_out
     from stream.settings import Settings, read_settings
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # a failure is told once, below

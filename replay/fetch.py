@@ -7,7 +7,7 @@ from pathlib import Path
 
 import aiohttp
 
-from replay.terminal import progress
+from chart.cohort.terminal import progress
 
 SETS = ("training_setA", "training_setB")
 CONNECTIONS = 8

@@ -51,12 +51,12 @@ def main(
     """Score past stays with the live engine: what it caught, how early and at what cost."""
     cohort = read_cohort(data, replace(reading, keep=tuple(by or ())))
 
+    from chart.cohort.terminal import progress, tell_what_was_left_out
     from replay import results
     from replay.drive import replay
     from replay.evaluation.catching import with_threshold
     from replay.evaluation.summary import summarise
     from replay.pool import Pool, default_jobs
-    from replay.terminal import progress, tell_what_was_left_out
     from stream.loading import open_engine
 
     tell_what_was_left_out(cohort)

@@ -64,9 +64,9 @@ def main(
         raise UnusableError("bad_option", "a share must lie between 0 and 1: 0.1 is 10%")
     cohort = read_cohort(data, reading)
 
+    from chart.cohort.terminal import progress, tell_what_was_left_out
     from model.folder import ModelFolderError, load_model, save_model
     from model.training.charts import labelled_adults
-    from replay.terminal import progress, tell_what_was_left_out
     from replay.tuning import Goal, tune
 
     tell_what_was_left_out(cohort)

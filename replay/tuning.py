@@ -1,16 +1,14 @@
 """Fits a model's calibration and thresholds to a site, and measures them on stays not fitted."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
-import polars as pl
 from scipy.special import expit, logit
 
-from alerts.policy import Episode, Policy
+from alerts.policy import Policy
 from chart.cohort.cohort import Cohort
 from model.folder import Calibration, Model
 from model.training.calibrate import calibrate, require_enough, usual_and_deciles
@@ -86,19 +84,6 @@ def _peaks(course: Course, events: np.ndarray | bool = True) -> Floats:
     return np.maximum.reduceat(risks, course.cohort.first_events[:-1]).astype(float)
 
 
-def _pages(course: Course, policy: Policy) -> Floats:
-    """How often each stay would be paged for."""
-    peaks = _peaks(course)
-    alerted = pl.Series(peaks >= policy.upper)[course.outcomes.stay]
-    events = course.cohort.events.with_columns(risk=course.replayed.risk).filter(alerted)
-    pages, episodes = np.zeros(len(peaks)), defaultdict[int, Episode](Episode)
-    clock = pl.col("time_ms").cum_max().over("stay")
-    for stay, time_ms, risk in events.select("stay", clock, "risk").iter_rows():
-        if policy.decide(episodes[stay], time_ms, risk) in ("raised", "escalated"):
-            pages[stay] += 1
-    return pages
-
-
 def _choose(course: Course, fitted: np.ndarray, policy: Policy, goal: Goal) -> Policy:
     if goal.measure == "sensitivity":
         peaks = _peaks(course, course.outcomes.hours_to_onset > 0)[fitted & course.septic]
@@ -111,7 +96,7 @@ def _choose(course: Course, fitted: np.ndarray, policy: Policy, goal: Goal) -> P
     shares = np.append(0, counts.cumsum()) / len(peaks)
 
     def over_budget(threshold: float) -> bool:
-        pages = _pages(course, with_threshold(policy, threshold))
+        pages = course.pages_under(with_threshold(policy, threshold))
         return bool(pages[fitted].sum() > goal.amount * course.days[fitted].sum())
 
     if goal.measure == "sensitivity":
@@ -133,7 +118,7 @@ def _tally(course: Course, policy: Policy) -> Floats:
         [
             _peaks(course) >= policy.upper,
             _peaks(course, outcomes.hours_to_onset > 0) >= policy.upper,
-            _pages(course, policy),
+            course.pages_under(policy),
             np.bincount(outcomes.stay, course.replayed.risk * outcomes.judged),
         ]
     )

@@ -9,9 +9,7 @@ from alerts.policy import Episode
 from alerts.record import Alert, ClearReason
 from chart.chart import Chart
 from chart.clock import to_ms
-from chart.events import Action, Event, Measurements, Movement, Sex
-
-ADULT_AGE = 18
+from chart.events import ADULT_AGE, Action, Event, Measurements, Movement, Sex
 
 Status = Literal["active", "discharged", "cancelled", "merged"]
 

@@ -1,6 +1,7 @@
 """Builds an engine from a model folder."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 
 import structlog
@@ -32,6 +33,8 @@ def build_engine(
     policy_overrides: Mapping[str, float] | None = None,
     cache_bytes: int = 0,
 ) -> Engine:
+    if unknown := model.policy.keys() - {field.name for field in fields(Policy)}:
+        raise ValueError(f"the model's policy has unknown settings: {', '.join(sorted(unknown))}")
     policy = Policy(**{**model.policy, **(policy_overrides or {})})
     # A pass is too small to gain from threads, and they spin against other workers' cores.
     torch.set_num_threads(1)

@@ -10,6 +10,7 @@ from torch import Tensor
 from chart.clock import HOUR_MS
 from chart.cohort.cohort import Cohort, spans
 from chart.errors import UnusableError
+from chart.events import ADULT_AGE
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from model.features import KNOT_QUANTILES, Features
@@ -17,7 +18,6 @@ from model.measures import Outcomes
 
 _STAYS_AT_ONCE = 1024
 _STAYS_TO_KNOW_A_VARIABLE = 20
-_ADULT_YEARS = 18
 
 
 def labelled_adults(cohort: Cohort) -> Cohort:
@@ -25,7 +25,7 @@ def labelled_adults(cohort: Cohort) -> Cohort:
         raise UnusableError(
             "no_onsets", "the cohort has no onsets: add an onset column, or give --onsets FILE"
         )
-    adults = (cohort.stays["age"] >= _ADULT_YEARS).fill_null(True)
+    adults = (cohort.stays["age"] >= ADULT_AGE).fill_null(True)
     if not adults.any():
         raise UnusableError("no_adults", "the cohort has no adults, and only adults are scored")
     return cohort.select(adults)

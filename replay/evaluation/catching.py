@@ -4,10 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from alerts.policy import Episode, Policy
+from alerts.policy import Policy
 from replay.evaluation.course import MODEL, RECENT_HOURS, Course, Figures, median, ratio
 from replay.evaluation.ranking import thin
 from replay.evaluation.resampling import Resampler
@@ -92,16 +91,12 @@ def with_threshold(policy: Policy, upper: float) -> Policy:
 
 def thresholds(course: Course, policy: Policy) -> list[Figures]:
     """What the same policy would have done at other thresholds."""
-    clock = course.cohort.events.select(pl.col("time_ms").cum_max().over("stay"))
-    clock_ms = clock.to_series().to_numpy()
     rows = []
     for factor in _THRESHOLD_FACTORS:
         if (upper := policy.upper * factor) >= 1:
             break
         first_hours = course.first_hours(course.replayed.risk >= np.float64(upper))
-        pages = _count_pages(
-            course, with_threshold(policy, upper), clock_ms, np.isfinite(first_hours)
-        )
+        pages = course.pages_under(with_threshold(policy, upper)).sum()
         row = {
             "threshold": upper,
             "in_use": factor == 1,
@@ -123,18 +118,6 @@ def thresholds(course: Course, policy: Policy) -> list[Figures]:
             }
         rows.append(row)
     return rows
-
-
-def _count_pages(
-    course: Course, policy: Policy, clock_ms: NDArray[np.int64], alerted: NDArray[np.bool_]
-) -> int:
-    pages, decide, first_events = 0, policy.decide, course.cohort.first_events
-    for stay in np.flatnonzero(alerted):
-        own, episode = slice(first_events[stay], first_events[stay + 1]), Episode()
-        scores = zip(clock_ms[own].tolist(), course.replayed.risk[own].tolist(), strict=True)
-        kinds = [decide(episode, time_ms, risk) for time_ms, risk in scores]
-        pages += kinds.count("raised") + kinds.count("escalated")
-    return pages
 
 
 def equal_burden(course: Course, policy: Policy, resampler: Resampler) -> Figures:

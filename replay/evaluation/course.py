@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from alerts.policy import Episode, Policy
 from chart.clock import HOUR_MS
 from chart.cohort.bedside import bedside_scores
 from chart.cohort.cohort import Cohort
@@ -69,6 +70,22 @@ class Course:
     @cached_property
     def first_alert_hours(self) -> Floats:
         return self.first_hours(self.replayed.alerting)
+
+    def pages_under(self, policy: Policy) -> Floats:
+        """How often each stay would have been paged for."""
+        first_events, risks = self.cohort.first_events, self.replayed.risk
+        pages = np.zeros(len(self.cohort.stays))
+        for stay in np.unique(self.outcomes.stay[risks >= np.float64(policy.upper)]):
+            own, episode = slice(first_events[stay], first_events[stay + 1]), Episode()
+            clock_ms = np.maximum.accumulate(self._times_ms[own])
+            scores = zip(clock_ms.tolist(), risks[own].tolist(), strict=True)
+            kinds = [policy.decide(episode, time_ms, risk) for time_ms, risk in scores]
+            pages[stay] = kinds.count("raised") + kinds.count("escalated")
+        return pages
+
+    @cached_property
+    def _times_ms(self) -> NDArray[np.int64]:
+        return self.cohort.events["time_ms"].to_numpy()
 
     @cached_property
     def lead_hours(self) -> Floats:

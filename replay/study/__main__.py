@@ -43,17 +43,15 @@ def main(
 ) -> None:
     """Compare the paper's network, its baselines and the streaming network on past stays."""
     if find_spec("lightgbm") is None:
-        raise UnusableError(
-            "no_extra", "the study needs LightGBM: pip install 'bedside-sepsis[train]'"
-        )
+        raise UnusableError("no_extra", "the study needs LightGBM: pip install lightgbm")
     cohort = read_cohort(data, replace(reading, keep=tuple(by or ())))
 
     import torch
 
+    from chart.cohort.terminal import errors, progress, tell_what_was_left_out
     from replay.study import report
     from replay.study.methods import METHODS
     from replay.study.runner import build_tasks, run_task
-    from replay.terminal import errors, progress, tell_what_was_left_out
 
     tell_what_was_left_out(cohort)
     has_gpu = device != "cpu" and torch.cuda.is_available()

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
-from stream.loading import open_engine
+from model.folder import load_model
+from stream.loading import build_engine, open_engine
 from tests.support.patients import SEPTIC, WELL, at, movement, run_engine, vitals
 
 
@@ -124,3 +127,9 @@ class TestMerge:
     def test_merging_back_makes_no_loop(self, batch):
         messages = [movement("a", 0, "merge", into="b"), movement("b", 1, "merge", into="a")]
         assert story([*messages, *ill("a")], batch) == [("b", "raised")]
+
+
+def test_a_misspelt_policy_setting_is_named():
+    model = load_model()
+    with pytest.raises(ValueError, match=r"hold_hour$"):
+        build_engine(replace(model, policy=model.policy | {"hold_hour": 2}))

@@ -1,4 +1,4 @@
-"""What the replay commands show while they work."""
+"""What the commands that read a cohort show while they work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,10 +14,10 @@ errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 
 
 @contextmanager
-def progress(doing: str, events: int) -> Iterator[Callable[[int], None]]:
+def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task(doing, total=events)
+        task = bar.add_task(doing, total=total)
         yield lambda count: bar.advance(task, count)
 
 
