@@ -1,10 +1,8 @@
 """Turns Kafka records into events, and what cannot be used into messages for the rejected topic."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import msgspec
 from aiokafka import ConsumerRecord
@@ -87,26 +85,6 @@ class Decoder:
         key = f"{record.topic}:{record.partition}:{record.offset}".encode()
         intake.rejections.append(Message(self._rejected, key, msgspec.json.encode(rejection)))
         intake.reasons.update(problem.reason for problem in problems)
-
-
-class Batch:
-    """Records, decoded on first need."""
-
-    def __init__(self, records: Sequence[ConsumerRecord], decoder: Decoder) -> None:
-        self.records = records
-        self._decoder = decoder
-
-    @cached_property
-    def intake(self) -> Intake:
-        return self._decoder.take_in(self.records)
-
-    def decode_early(self) -> None:
-        with contextlib.suppress(Exception):  # it will be raised again in this batch's own turn
-            _ = self.intake
-
-    def halves(self) -> list["Batch"]:
-        half = len(self.records) // 2
-        return [Batch(part, self._decoder) for part in (self.records[:half], self.records[half:])]
 
 
 def sent_ms(record: ConsumerRecord) -> int:

@@ -49,7 +49,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._backlog: Backlog[TopicPartition] = Backlog([])
         self._heard_at: dict[TopicPartition, float] = {}
         self._as_of_ms: dict[str, int] = {}
-        self.has_more = False  # the next batch is fetched already
+        self.has_more = False  # than the last batch, here or at the broker
+        self._has_fetched_more = False
 
     async def start(self) -> None:
         self._consumer.subscribe(self._topics, listener=self)
@@ -97,8 +98,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def next_batch(self) -> list[ConsumerRecord]:
         """Whatever has come, without waiting for more; empty after a short silence."""
-        consumer, wait_ms = self._consumer, 0 if self.has_more else _IDLE_MS
-        self.has_more = False
+        consumer, wait_ms = self._consumer, 0 if self._has_fetched_more else _IDLE_MS
+        self.has_more = self._has_fetched_more = False
         try:
             async with asyncio.timeout(1):  # during a rebalance, getmany ignores its own limit
                 fetched = await consumer.getmany(timeout_ms=wait_ms)
@@ -119,7 +120,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         ]
         batch = self._backlog.take(BATCH_RECORDS, expecting)
         waiting = [p for p in self._heard_at if self._backlog.oldest(p) is not None]
-        self.has_more = bool(batch and waiting)
+        self.has_more = bool(batch and (waiting or expecting))
+        self._has_fetched_more = bool(batch and waiting and not expecting)
         self._heard_at.update(dict.fromkeys(waiting, now))
         full = {partition for partition in waiting if self._backlog.is_full(partition)}
         if full != (paused := consumer.paused()):

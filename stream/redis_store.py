@@ -105,7 +105,7 @@ class RedisStore:
             )
         for command in self._commands(write):
             words += (len(command), *command)
-        match self._call(("EVAL", self._script, 0, *words), write.meanwhile):
+        match self._call(("EVAL", self._script, 0, *words), write.on_sent):
             case b"offsets":
                 raise OffsetMovedError
             case b"encounter":
@@ -114,13 +114,13 @@ class RedisStore:
                 self.check()
                 raise OffsetMovedError
 
-    def _call(self, command: _Command, meanwhile: Callable[[], object] | None) -> object:
+    def _call(self, command: _Command, on_sent: Callable[[], None] | None) -> object:
         connection = self.client.connection_pool.get_connection()
         try:
             connection.send_command(*command)
             try:
-                if meanwhile is not None:
-                    meanwhile()
+                if on_sent is not None:
+                    on_sent()
             finally:
                 answer = connection.read_response()
             return answer

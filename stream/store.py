@@ -55,7 +55,7 @@ class Write:
     # By partition name, the offset of the next record to read.
     follows_offsets: Mapping[str, int | None] = field(default_factory=dict)
     offsets: Mapping[str, int] = field(default_factory=dict)
-    meanwhile: Callable[[], object] | None = None  # other work that the store may do as it waits
+    on_sent: Callable[[], None] | None = None  # called as a store begins to wait for its server
 
 
 class EncounterChangedError(Exception):

@@ -10,9 +10,10 @@ import structlog
 
 from alerts.record import Alert, decode_alert
 from chart.clock import DAY_MS, now_ms
+from stream.batches import Batch, Batches
 from stream.engine import Engine
 from stream.health import STALL_SECONDS, Health
-from stream.intake import Batch, Decoder
+from stream.intake import Decoder
 from stream.kafka import KAFKA_ERRORS, Publisher, backoff_seconds, ensure_topics, read_to_end
 from stream.keeper import Keeper
 from stream.loading import probe
@@ -57,7 +58,7 @@ class Worker:
         self._decoder = Decoder(settings)
         self._publisher = Publisher(settings)
         self._offsets: dict[str, int | None] = {}
-        self._ahead: Batch | None = None
+        self._batches: Batches
         self._delays = backoff_seconds()
         self._reported_at = 0.0
         self._committing: asyncio.Task[None] | None = None
@@ -78,11 +79,12 @@ class Worker:
                 await asyncio.gather(reader.stop(), self._publisher.close())
 
     async def _follow(self, reader: Reader, stop_wanted: asyncio.Event) -> None:
+        self._batches = Batches(reader, self._decoder)
         while not stop_wanted.is_set():
             try:
                 if reader.needs_seek and not reader.rebalancing:
                     await self._resume(reader)
-                if batch := await self._next_batch(reader):
+                if (batch := await self._batches.next()).records:
                     async with reader.busy:
                         await self._commit(batch)
                 if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
@@ -96,17 +98,6 @@ class Worker:
             except ScorerDownError as error:
                 reader.needs_seek = True
                 await self._wait_for("scorer", type(error.__cause__).__name__)
-
-    async def _next_batch(self, reader: Reader) -> Batch | None:
-        """In a backlog, take one more, to be decoded while Redis writes this one."""
-
-        async def read() -> Batch | None:
-            records = await reader.next_batch()
-            return Batch(records, self._decoder) if records else None
-
-        batch = self._ahead if self._ahead and not reader.needs_seek else await read()
-        self._ahead = await read() if reader.has_more else None
-        return batch
 
     async def _commit(self, batch: Batch, failures: int = 0) -> None:
         """The commit protocol. A crash after any step loses nothing.
@@ -147,7 +138,7 @@ class Worker:
             outgoing=list(intake.rejections),
             follows_offsets=self._offsets,
             offsets=offsets_after(batch.records),
-            meanwhile=self._ahead.decode_early if self._ahead else None,
+            on_sent=self._batches.read_ahead,
         )
         outcome, _ = self._keeper.keep(intake.events, write)
         self._metrics.note_batch(batch.records, intake, outcome)
@@ -165,7 +156,7 @@ class Worker:
 
     async def _resume(self, reader: Reader) -> None:
         """Start from what Redis holds, trusting nothing in memory."""
-        self._ahead = None
+        await self._batches.discard()
         await asyncio.to_thread(self._store.check)
         for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
             await self._publish(version, messages)

@@ -1,0 +1,30 @@
+import asyncio
+
+import pytest
+
+from stream.batches import Batches
+from stream.intake import Decoder
+from stream.reader import Reader
+from tests.support.patients import ward_messages
+
+
+@pytest.mark.parametrize("last_was_stored", [True, False])
+def test_a_batch_read_ahead_is_used_only_after_a_stored_one(cluster, monkeypatch, last_was_stored):
+    monkeypatch.setattr("stream.reader.BATCH_RECORDS", 50)
+    cluster.send("vitals", ward_messages())
+
+    async def second_batch():
+        reader = Reader(cluster.settings)
+        batches = Batches(reader, Decoder(cluster.settings))
+        await reader.start()
+        await reader.seek(dict.fromkeys(reader.partitions))
+        while not (await batches.next()).records:
+            pass
+        batches.read_ahead()
+        await asyncio.sleep(0.5)
+        reader.needs_seek = not last_was_stored
+        second = await batches.next()
+        await reader.stop()
+        return second.records
+
+    assert bool(asyncio.run(second_batch())) == last_was_stored
