@@ -2,7 +2,7 @@
 
 python -m benchmarks.board
 
-It starts a Kafka and a Redis of its own. docs/board.md describes the load.
+It starts a Kafka and a Redis of its own. docs/performance.md describes the load.
 """
 
 import asyncio

@@ -47,7 +47,7 @@ def long_stay(rig: Rig) -> dict:
     }
 
 
-def memory(rig: Rig, stays: Sequence[Stay], encounters: int = 50_000, hours: int = 24) -> dict:
+def memory(rig: Rig, stays: Sequence[Stay], encounters: int = 50_000, hours: int = 44) -> dict:
     with rig.cluster() as cluster:
         worker = cluster.start_worker()
         process = psutil.Process(worker.popen.pid)
