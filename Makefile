@@ -8,6 +8,7 @@ SERVERS := java mvn redis-server ps
 demo: .venv/.runtime
 	@$(BIN)/python -m stream.demo
 
+test: export PATH := $(CURDIR)/$(BIN):$(PATH)
 test: setup
 	@scripts/require.sh $(SERVERS) promtool chromium
 	$(BIN)/pytest

@@ -12,6 +12,14 @@ has() {
   esac >/dev/null
 }
 
+# Installing Debian's package would also start a Prometheus server, so take the one file from it.
+unpack_promtool() (
+  target=$PWD/.venv/bin
+  cd "$(mktemp -d)"
+  { apt-get download promtool || apt-get download prometheus; } >/dev/null 2>&1 &&
+    dpkg -x ./*.deb . && cp usr/bin/promtool "$target"
+)
+
 apt_packages='' brew_packages='' missing=''
 for program in "$@"; do
   has "$program" && continue
@@ -19,7 +27,7 @@ for program in "$@"; do
     java) apt=openjdk-17-jre-headless brew=openjdk@17 ;;
     mvn) apt=maven brew=maven ;;
     redis-server) apt=redis-server brew=redis ;;
-    promtool) apt=prometheus brew=prometheus ;;
+    promtool) apt='' brew=prometheus ;;
     venv) apt=python3-venv brew=python ;;
     ps) apt=procps brew='' ;;
     *) apt=$program brew=$program ;;
@@ -31,16 +39,18 @@ done
 as_root=''
 [ "$(id -u)" = 0 ] || as_root='sudo -n'
 if command -v apt-get >/dev/null && $as_root true 2>/dev/null; then
-  echo "Installing:$apt_packages"
+  echo "Installing:$missing"
   # shellcheck disable=SC2086
   if $as_root apt-get update -qq && $as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends $apt_packages >/dev/null; then
+    case $missing in *promtool*) unpack_promtool || true ;; esac
     still=''
     for program in $missing; do has "$program" || still="$still $program"; done
     missing=$still
   fi
 fi
 [ -n "$missing" ] || exit 0
+case $missing in *promtool*) apt_packages="$apt_packages prometheus" ;; esac
 cat >&2 <<EOF
 Missing:$missing (Java must be 17 or newer). Install, then run this again:
   Debian, Ubuntu:  sudo apt-get install$apt_packages
