@@ -7,10 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from alerts.policy import Kind
+from chart.clock import HORIZON_HOURS
 from chart.contribution import Basis
 from chart.events import Comparator
-
-HORIZON_HOURS = 4
 
 ClearReason = Literal["recovered", "discharged", "cancelled", "merged", "retracted", "under_18"]
 

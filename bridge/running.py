@@ -13,8 +13,6 @@ from stream.health import Health
 from stream.logs import configure_logs
 from stream.store import UnfitStoreError
 
-DAY_SECONDS = 86_400
-
 
 def run_until_stopped(
     service: Callable[[Health, CollectorRegistry], Coroutine[Any, Any, None]],
@@ -55,7 +53,7 @@ def binding(host: str, port: int, setting: str) -> Iterator[None]:
         ) from None
 
 
-def check_format(client: Any, key: str, version: int, seconds: float) -> None:
+def check_format(client: Any, key: str, version: int, seconds: int) -> None:
     """Refuse records of another format, and mark ours."""
     stored = client.get(key)
     if stored not in (None, b"%d" % version):
@@ -63,4 +61,4 @@ def check_format(client: Any, key: str, version: int, seconds: float) -> None:
             f"{key} in Redis is {stored.decode(errors='replace')}, and this release reads format"
             f" {version}; upgrade it, or use another SEPSIS_NAMESPACE"
         )
-    client.set(key, version, ex=max(1, int(seconds)))
+    client.set(key, version, ex=seconds)

@@ -7,6 +7,8 @@ MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
 
+HORIZON_HOURS = 4  # a risk is that of onset within this long
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -17,6 +19,11 @@ def to_ms(time: datetime) -> int:
 
 def to_datetime(time_ms: int) -> datetime:
     return _EPOCH + time_ms * _MILLISECOND
+
+
+def expiry_seconds(days: float) -> int:
+    """A retention as Redis takes it: whole seconds, and never none."""
+    return max(1, round(days * DAY_MS / 1000))
 
 
 def now_ms() -> int:

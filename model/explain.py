@@ -103,15 +103,20 @@ def _effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
     return effects.reshape(len(charts), features.count, len(_BASES))
 
 
-def _contributions(timeline: Timeline, chart: Hours, effects: np.ndarray) -> list[Contribution]:
-    raised = effects.sum(axis=1).clip(min=0)
+def largest_shares(raised: np.ndarray) -> list[tuple[int, float]]:
+    """The variables worth naming, with their shares of all that raises the risk, largest first."""
     shares = raised / max(raised.sum(), 1e-9)
+    ranked = np.argsort(-shares, kind="stable").tolist()
+    return [
+        (index, round(float(shares[index]), 3)) for index in ranked if shares[index] >= MIN_SHARE
+    ]
+
+
+def _contributions(timeline: Timeline, chart: Hours, effects: np.ndarray) -> list[Contribution]:
     found = []
-    for index in np.argsort(-shares, kind="stable").tolist():
-        if shares[index] < MIN_SHARE:
-            break
+    for index, share in largest_shares(effects.sum(axis=1).clip(min=0)):
         if finding := _finding(timeline, chart, VARIABLES[index], effects[index]):
-            found.append(finding._replace(share=round(float(shares[index]), 3)))
+            found.append(finding._replace(share=share))
     return found
 
 

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-HORIZON_HOURS = 4
+from chart.clock import HORIZON_HOURS
+
 WINDOW_HOURS = 48  # few records of stays without sepsis run longer
 CONTROL_SHARE = 0.1
 

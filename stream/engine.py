@@ -11,9 +11,9 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from alerts.policy import Kind, Policy
-from alerts.record import HORIZON_HOURS, Alert, ClearReason
+from alerts.record import Alert, ClearReason
 from alerts.wording import describe, summarise
-from chart.clock import HOUR_MS, to_datetime
+from chart.clock import HORIZON_HOURS, HOUR_MS, to_datetime
 from chart.events import Measurements, Movement
 from chart.timeline import Timeline
 from model.interface import Scorer

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from typing import Any, get_args
 
 import structlog
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
@@ -19,7 +19,6 @@ KAFKA_ERRORS = (KafkaError, OSError)  # OSError includes TimeoutError
 REQUEST_SECONDS = 15
 _STOP_SECONDS = 1
 
-_T = TypeVar("_T")
 _closing: set[asyncio.Task[None]] = set()
 
 
@@ -28,16 +27,6 @@ def backoff_seconds() -> Iterator[float]:
     while True:
         yield delay
         delay = min(2 * delay, 3)
-
-
-async def until_kafka_answers(attempt: Callable[[], Awaitable[_T]]) -> _T:
-    delays = backoff_seconds()
-    while True:
-        try:
-            return await attempt()
-        except KAFKA_ERRORS as error:
-            log.warning("waiting_for_kafka", error=type(error).__name__)
-            await asyncio.sleep(next(delays))
 
 
 async def close_quickly(closing: Awaitable[Any]) -> None:

@@ -13,7 +13,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from chart.clock import DAY_MS, now_ms
+from chart.clock import expiry_seconds, now_ms
 from stream.message import Message
 from stream.settings import Settings
 from stream.store import (
@@ -29,7 +29,6 @@ from stream.store import (
     encode,
 )
 
-_DAY_SECONDS = DAY_MS // 1000
 _TIMEOUT_SECONDS = 10
 _WORDS_A_COMMAND = 2000  # Lua can pass on only so many
 _Command = tuple[str | bytes | int, ...]
@@ -93,7 +92,7 @@ class RedisStore:
         follows = {
             name: "" if at is None else str(at) for name, at in write.follows_offsets.items()
         }
-        keep_seconds = _seconds(self._settings.idle_days)
+        keep_seconds = expiry_seconds(self._settings.idle_days)
         words: list[str | bytes | int] = [self.prefix, LAYOUT_VERSION, keep_seconds]
         words += (json.dumps(follows), len(write.changes))
         for version, standing, entry in write.changes:
@@ -135,12 +134,12 @@ class RedisStore:
         for _, standing, _ in write.changes:
             if standing.status != "active":
                 name, days = standing.encounter_id, self._settings.discharged_days
-                yield "EXPIRE", self._key("history", name), _seconds(days)
+                yield "EXPIRE", self._key("history", name), expiry_seconds(days)
                 days = max(days, self._settings.marker_days)
-                yield "EXPIRE", self._key("state", name), _seconds(days)
+                yield "EXPIRE", self._key("state", name), expiry_seconds(days)
 
         # An index member's score is its expiry. The worker lists an encounter anew once a day.
-        now, keep_seconds = now_ms() // 1000, _seconds(self._settings.idle_days + 1)
+        now, keep_seconds = now_ms() // 1000, expiry_seconds(self._settings.idle_days + 1)
         by_ward: defaultdict[str, list[str]] = defaultdict(list)
         for name, old_ward, new_ward in write.listings:
             if old_ward is not None and old_ward != new_ward:
@@ -196,7 +195,3 @@ class RedisStore:
 
     def _key(self, kind: str, name: str) -> str:
         return f"{self.prefix}{kind}:{name}"
-
-
-def _seconds(days: float) -> int:
-    return max(1, round(days * _DAY_SECONDS))

@@ -94,9 +94,9 @@ class Store(Protocol):
 
 encode = msgspec.msgpack.Encoder().encode
 _decode_standing = msgspec.msgpack.Decoder(Standing).decode
-_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 def decode(state: bytes, entries: Sequence[bytes]) -> Stored:
     version, standing = state[:VERSION_BYTES], _decode_standing(state[VERSION_BYTES:])
-    return Stored(version, standing, [_decode_entry(entry) for entry in entries])
+    return Stored(version, standing, [decode_entry(entry) for entry in entries])

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from bridge.identity.records import FORMAT_VERSION, Issue, Key, Ledger
-from bridge.running import DAY_SECONDS, check_format
+from bridge.running import check_format
+from chart.clock import expiry_seconds
 from stream.redis_store import RedisStore
 from stream.settings import Settings
 
@@ -31,7 +32,7 @@ class IdentityStore:
         self._commit = self._client.register_script(_COMMIT)
 
     def check(self) -> None:
-        seconds = self._settings.marker_days * DAY_SECONDS
+        seconds = expiry_seconds(self._settings.marker_days)
         check_format(self._client, f"{self._prefix}format", FORMAT_VERSION, seconds)
 
     def ledger(self) -> Ledger:
@@ -42,7 +43,7 @@ class IdentityStore:
         arguments: list[bytes | int] = []
         for key, fetched in ledger.fetched.items():
             days = self._settings.idle_days if key[0] is Issue else self._settings.marker_days
-            arguments += (fetched or b"", changes.get(key, b""), max(1, int(days * DAY_SECONDS)))
+            arguments += (fetched or b"", changes.get(key, b""), expiry_seconds(days))
         return bool(self._commit([self._name(key) for key in ledger.fetched], arguments))
 
     def _fetch(self, keys: Sequence[Key]) -> list[bytes | None]:

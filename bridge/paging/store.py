@@ -9,7 +9,8 @@ import msgspec
 from redis import RedisError
 
 from bridge.paging.episodes import Episode, Place
-from bridge.running import DAY_SECONDS, check_format
+from bridge.running import check_format
+from chart.clock import expiry_seconds
 from stream.redis_store import RedisStore
 from stream.settings import Settings
 
@@ -60,7 +61,7 @@ class PagerStore:
         self._client = self.worker.client
         self._prefix = f"{settings.namespace}:pager:"
         self._keys = [f"{self._prefix}state", f"{self._prefix}lease"]
-        self._seconds = max(1, int(settings.marker_days * DAY_SECONDS))
+        self._seconds = expiry_seconds(settings.marker_days)
         self._terms = [secrets.token_hex(8), LEASE_MS, self._seconds]
 
     def claim(self) -> State | None:

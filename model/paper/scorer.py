@@ -10,7 +10,7 @@ from chart.clock import HOUR_MS
 from chart.contribution import Contribution
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
-from model.explain import MIN_SHARE
+from model.explain import largest_shares
 from model.folder import Model
 from model.paper.events import MAX_STEPS, Histories, like_lengths
 from model.paper.network import PaperNetwork
@@ -117,14 +117,10 @@ def _contributions(
     timeline: Timeline, history: _History, effects: np.ndarray
 ) -> list[Contribution]:
     """Each variable's positive rates by equation 6, and the reading that has the highest."""
-    raised = effects.clip(min=0).sum(axis=0)
-    shares = raised / max(raised.sum(), 1e-9)
     found = []
-    for variable in np.argsort(-shares, kind="stable").tolist():
-        if shares[variable] < MIN_SHARE:
-            break
+    for variable, share in largest_shares(effects.clip(min=0).sum(axis=0)):
         hour = int(history.hours[effects[:, variable].argmax()])
         reading = timeline.representative(hour, variable)
         assert reading is not None
-        found.append(Contribution(reading, round(float(shares[variable]), 3)))
+        found.append(Contribution(reading, share))
     return found

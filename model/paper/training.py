@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from chart.clock import HORIZON_HOURS
 from model.features import Features
-from model.measures import HORIZON_HOURS
 from model.paper.events import MAX_STEPS, Histories, like_lengths
 from model.paper.network import PaperNetwork, PaperWidths
 from model.training.charts import Charts

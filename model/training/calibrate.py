@@ -5,9 +5,10 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from chart.clock import HORIZON_HOURS
 from chart.errors import UnusableError
 from model.folder import Calibration
-from model.measures import HORIZON_HOURS, WINDOW_HOURS, Outcomes
+from model.measures import WINDOW_HOURS, Outcomes
 
 MIN_CASES = 5
 MIN_CONTROLS = 20

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from chart.clock import HOUR_MS
+from chart.clock import HORIZON_HOURS, HOUR_MS
 from chart.splits import is_test
 from chart.variables import BY_NAME, VARIABLES
-from model.measures import HORIZON_HOURS, WINDOW_HOURS
+from model.measures import WINDOW_HOURS
 from replay.evaluation.course import Course
 
 _FEW_CASES = 100

@@ -9,8 +9,7 @@ from itertools import chain, takewhile
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from alerts.record import HORIZON_HOURS
-from chart.clock import HOUR_MS, MINUTE_MS
+from chart.clock import HORIZON_HOURS, HOUR_MS, MINUTE_MS
 from stream.board.census import Census, Patient, take_census
 from stream.board.digests import Digest, Digests
 from stream.board.history import Reach

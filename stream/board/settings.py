@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, FilePath, field_validator, model_validator
 
-from alerts.record import HORIZON_HOURS
+from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
 from stream.settings import Settings
 

@@ -4,18 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
-import msgspec
 import redis
 
 from alerts.actions import Action, decode_action, encode_action
 from chart.clock import DAY_MS, now_ms
 from stream.memory_store import MemoryStore
 from stream.redis_store import RedisStore
-from stream.store import Entry, Stored, StoreUnavailableError, decode
+from stream.store import Entry, Stored, StoreUnavailableError, decode, decode_entry
 
 UNAVAILABLE = (StoreUnavailableError, redis.RedisError, TimeoutError)
-
-_decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 class Source(Protocol):
@@ -69,7 +66,7 @@ class RedisSource(RedisStore):
         pipeline = self.client.pipeline(transaction=False)
         for name, span in spans.items():
             pipeline.lrange(self._key("history", name), span.start, span.stop - 1)
-        return [list(map(_decode_entry, entries)) for entries in pipeline.execute()]
+        return [list(map(decode_entry, entries)) for entries in pipeline.execute()]
 
     def actions(self, episode_ids: Collection[str]) -> dict[str, list[Action]]:
         pipeline = self.client.pipeline(transaction=False)
@@ -132,7 +129,7 @@ class MemorySource(MemoryStore):
 
     def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
         return [
-            list(map(_decode_entry, self._histories[name][span.start : span.stop]))
+            list(map(decode_entry, self._histories[name][span.start : span.stop]))
             for name, span in spans.items()
         ]
 

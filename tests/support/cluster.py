@@ -16,7 +16,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from scripts.servers import free_port
-from stream.kafka import KAFKA_ERRORS, ensure_topics, new_consumer, read_to_end, until_kafka_answers
+from stream.kafka import KAFKA_ERRORS, backoff_seconds, ensure_topics, new_consumer, read_to_end
 from stream.redis_store import RedisStore
 from stream.settings import Settings
 from stream.store import StoreUnavailableError
@@ -24,6 +24,14 @@ from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 INPUTS = ("vitals", "labs", "encounters")
+
+
+async def until_kafka_answers(attempt):
+    for delay in backoff_seconds():
+        with contextlib.suppress(*KAFKA_ERRORS):
+            return await attempt()
+        await asyncio.sleep(delay)
+    return None
 
 
 class Process:
