@@ -22,12 +22,12 @@ from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.live.rig import cpu_seconds, open_rig
 from chart.clock import HOUR_MS, MINUTE_MS, now_ms
-from chart.events import Movement
-from stream.kafka import Publisher
-from stream.keeper import Keeper
-from stream.loading import open_engine
-from stream.message import Message
-from stream.simulation import simulate_ward, simulated_patients
+from chart.events import AdtEvent
+from stream.demo.simulation import simulate_ward, simulated_patients
+from stream.engine.loading import open_engine
+from stream.runtime.kafka import Publisher
+from stream.runtime.message import Message
+from stream.worker.processor import BatchProcessor
 from tests.board.harness import CHROMIUM, Client, ago
 from tests.support.cluster import Cluster
 from tests.support.patients import SEPTIC, WELL, as_event, vitals
@@ -40,20 +40,20 @@ POLL_SECONDS = 0.35
 
 def fill(cluster: Cluster, patients: int) -> None:
     """Hourly charts; and for some septic patients, so that they fill page one, a monitor."""
-    keeper = Keeper(open_engine(), cluster.store, cluster.settings.topic("alerts"))
+    processor = BatchProcessor(open_engine(), cluster.store, cluster.settings.topic("alerts"))
     start_ms = now_ms() - HOURS * HOUR_MS
     arrivals = simulate_ward(simulated_patients(patients - MONITORS), start_ms, HOURS)
     for _, hour in groupby(arrivals, lambda arrival: (arrival[0] - start_ms) // HOUR_MS):
         events = [event for _, event in hour]
         for number, event in enumerate(events):
-            if isinstance(event, Movement):
+            if isinstance(event, AdtEvent):
                 event.ward = f"Ward {number % WARDS}"
-        keeper.keep(events)
+        processor.process(events)
     noise = random.Random(0)
     for minutes in range(HOURS * HOUR_MS // MINUTE_MS, 0, -1):
         values = SEPTIC | {"HR": noise.randint(125, 140)}
         messages = (vitals(f"M{n}", ago(minutes / 60), values, ward="ICU") for n in range(MONITORS))
-        keeper.keep([*map(as_event, messages)])
+        processor.process([*map(as_event, messages)])
 
 
 class Traffic:

@@ -24,7 +24,7 @@ from bridge.convert import Converter
 from bridge.hl7.message import split_messages
 from bridge.site import read_site
 from bridge.times import parse_birth, parse_time
-from stream.settings import Settings
+from stream.runtime.settings import Settings
 
 SITE = Path(__file__).parents[1] / "examples/bridge/simhospital.toml"
 REPEATS = 5

@@ -20,12 +20,12 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from chart.cohort import read_cohort
+from cohort import read_cohort
 from replay import results
-from replay.drive import replay
 from replay.evaluation.summary import summarise
-from replay.pool import Pool
-from stream.loading import open_engine
+from replay.processes import Pool
+from replay.runner import replay
+from stream.engine.loading import open_engine
 
 
 def whole_command(data: Path, out: Path) -> tuple[int, float, float, float]:

@@ -112,7 +112,7 @@ def page(
 def trial() -> None:
     """Print what the silent trial would have sent, as JSON Lines."""
     from bridge.paging.store import print_trial
-    from stream.settings import Settings, read_settings
+    from stream.runtime.settings import Settings, read_settings
 
     print_trial(read_settings(Settings))
 

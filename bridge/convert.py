@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 
 import msgspec
 
-from bridge.facts import Digest, Remark
+from bridge.facts import Digest, ParseIssue
 from bridge.fhir.reader import read_resources
 from bridge.fhir.resources import decode_json
 from bridge.hl7.message import split_messages
@@ -149,7 +149,7 @@ def _aligned(rows: Sequence[tuple[str, ...]]) -> Iterator[str]:
 
 
 def _refusal(error: UnusableError, where: str) -> Digest:
-    return Digest(remarks=[Remark("lost", error.reason, str(error), "", where)])
+    return Digest(remarks=[ParseIssue("lost", error.reason, str(error), "", where)])
 
 
 def _lines(file: BufferedReader) -> Iterator[tuple[int, bytes]]:

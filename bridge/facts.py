@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from chart.events import Action, Sex
+from chart.events import AdtAction, Sex
 from chart.messages import Observation
 
 Setting = Literal["inpatient", "emergency", "other", "planned"]
 # in_progress: an admit, a reopen or an update, whichever makes it so. mention: only its ids count.
-News = Action | Literal["in_progress", "mention"]
+News = AdtAction | Literal["in_progress", "mention"]
 
 
 class Id(NamedTuple):
@@ -117,7 +117,7 @@ Fact = Results | Withdrawal | Move | Person
 Severity = Literal["lost", "skipped", "noted"]
 
 
-class Remark(NamedTuple):
+class ParseIssue(NamedTuple):
     """What was left out or assumed. Only `item`, a code or a unit, quotes the message."""
 
     severity: Severity
@@ -132,4 +132,4 @@ class Digest(Struct):
 
     sender: str = ""
     facts: list[Fact] = []
-    remarks: list[Remark] = []
+    remarks: list[ParseIssue] = []

@@ -10,7 +10,7 @@ import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
 from redis import RedisError
 
-from bridge.facts import Digest, Remark
+from bridge.facts import Digest, ParseIssue
 from bridge.identity.records import Ledger
 from bridge.identity.resolver import first_keys, resolve
 from bridge.identity.stays import Event
@@ -18,10 +18,10 @@ from bridge.identity.store import IdentityStore
 from chart.errors import UnusableError
 from chart.messages import EncounterMessage
 from chart.variables import BY_NAME
-from stream.health import Health
-from stream.kafka import KAFKA_ERRORS, REQUEST_SECONDS, Publisher, ensure_topics
-from stream.message import Message
-from stream.settings import Settings, Topic
+from stream.runtime.health import Health
+from stream.runtime.kafka import KAFKA_ERRORS, REQUEST_SECONDS, Publisher, ensure_topics
+from stream.runtime.message import Message
+from stream.runtime.settings import Settings, Topic
 
 log = structlog.get_logger(__name__)
 
@@ -36,13 +36,13 @@ class Receipt(NamedTuple):
     """What became of a message."""
 
     events: int = 0
-    remarks: tuple[Remark, ...] = ()
+    remarks: tuple[ParseIssue, ...] = ()
     refusal: UnusableError | None = None  # nothing of it was taken; or, if unavailable, not surely
 
     @property
-    def problems(self) -> list[Remark]:
+    def problems(self) -> list[ParseIssue]:
         if self.refusal:
-            return [Remark("lost", self.refusal.reason, str(self.refusal))]
+            return [ParseIssue("lost", self.refusal.reason, str(self.refusal))]
         return [remark for remark in self.remarks if remark.severity == "lost"]
 
     @property

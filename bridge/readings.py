@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 from bridge import vocabulary as words
-from bridge.facts import Remark, Severity
+from bridge.facts import ParseIssue, Severity
 from bridge.vocabulary import Coding, Context
 from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, IGNORE, CodeMap, Target
 from chart.errors import UnusableError
@@ -53,27 +53,27 @@ class Interpreter:
         self.meaning = lru_cache(maxsize=8192)(self._meaning)
         self._unit = lru_cache(maxsize=4096)(self._choose_unit)
 
-    def _meaning(self, codings: tuple[Coding, ...], context: Context) -> Meaning | Remark:
+    def _meaning(self, codings: tuple[Coding, ...], context: Context) -> Meaning | ParseIssue:
         """What a result's codes stand for, or why it is left out."""
         if not codings:
-            return Remark("skipped", "no_code", "the result has no code")
+            return ParseIssue("skipped", "no_code", "the result has no code")
         local = (Meaning(t, c) for c in codings if (t := self._codes.target(c.code, c.system)))
         found = next(local, None) or _standard_meaning(codings, context)
         if found is None:
             name = words.SUGGESTIONS.get(codings[0].code)
             advice = f"close to {name}: map it" if name else "map it, or ignore it,"
             detail = f"{advice} under [codes] in the site file"
-            return Remark("skipped", "unmapped_code", detail, label(codings[0]))
+            return ParseIssue("skipped", "unmapped_code", detail, label(codings[0]))
         name, item = found.target.name, label(found.coding)
         if name == IGNORE:
-            return Remark("skipped", "ignored_code", "the code is known and not wanted")
+            return ParseIssue("skipped", "ignored_code", "the code is known and not wanted")
         if context.specimen == "not_blood" and not BY_NAME[found.names[0]].bedside:
-            return Remark("skipped", "other_specimen", "the specimen is not blood", item)
+            return ParseIssue("skipped", "other_specimen", "the specimen is not blood", item)
         if context.specimen == "venous" and name in ("SaO2", "PaCO2"):
-            return Remark("skipped", "other_specimen", "the specimen is not arterial", item)
+            return ParseIssue("skipped", "other_specimen", "the specimen is not arterial", item)
         if context.laboratory and found.coding.code == words.BODY_TEMPERATURE:
             detail = "a temperature in a laboratory report is not a new bedside reading"
-            return Remark("skipped", "laboratory_temperature", detail, item)
+            return ParseIssue("skipped", "laboratory_temperature", detail, item)
         return found
 
     def observe(
@@ -83,7 +83,7 @@ class Interpreter:
         units: tuple[str, ...],
         status: Status,
         result_id: str | None,
-        remarks: list[Remark],
+        remarks: list[ParseIssue],
         where: str,
     ) -> list[Observation]:
         """The observations in one result. `units` are the spellings that it gives, best first."""
@@ -99,7 +99,7 @@ class Interpreter:
                     stated = units[0][:40] if units else "no unit"
                     item = label(meaning.coding) + ("" if absent else f" in {stated}")
                     severity: Severity = "skipped" if absent else "lost"
-                    remarks.append(Remark(severity, error.reason, str(error), item, where))
+                    remarks.append(ParseIssue(severity, error.reason, str(error), item, where))
                 if status != "final":
                     # By time and not by id, so that a later correction can still give a value.
                     struck = (name,) if name in BY_NAME else meaning.names
@@ -114,7 +114,7 @@ class Interpreter:
         text: str,
         units: tuple[str, ...],
         meaning: Meaning,
-        remarks: list[Remark],
+        remarks: list[ParseIssue],
         where: str,
     ) -> tuple[float, str | None, Comparator | None]:
         if not text:
@@ -140,7 +140,7 @@ class Interpreter:
                 raise
             value = variable.convert(value, "[degF]" if value > variable.possible[1] else "Cel")
             detail = "a temperature was read on the other scale than its unit says"
-            remarks.append(Remark("noted", "repaired", detail, label(meaning.coding), where))
+            remarks.append(ParseIssue("noted", "repaired", detail, label(meaning.coding), where))
         if mismatch:
             remarks.append(mismatch._replace(where=where))
         comparator = _COMPARATORS.get(number[1], number[1])
@@ -148,7 +148,7 @@ class Interpreter:
 
     def _choose_unit(
         self, variable: Variable, stated: tuple[str, ...], meaning: Meaning
-    ) -> tuple[str | None, float, Remark | None]:
+    ) -> tuple[str | None, float, ParseIssue | None]:
         """The unit to convert from, a factor to apply first, and any clash with the code."""
         target, code = meaning.target, meaning.coding.code
         spellings = [*stated, *(bare for s in stated if (bare := _ANNOTATION.sub("", s)))]
@@ -169,13 +169,15 @@ class Interpreter:
             factor /= words.UREA_PER_NITROGEN
         if words.PROMISES_MOLES.get(code, molar) != molar:
             detail = "the code and the unit disagree on moles or mass: converted by the unit"
-            mismatch = Remark(
+            mismatch = ParseIssue(
                 "noted", "unit_mismatch", detail, f"{label(meaning.coding)} in {unit}"
             )
         return unit, factor, mismatch
 
 
-def settle(observations: list[Observation], remarks: list[Remark], where: str) -> list[Observation]:
+def settle(
+    observations: list[Observation], remarks: list[ParseIssue], where: str
+) -> list[Observation]:
     """Apply the rules that span the readings made at one time."""
     names = [seen.code for seen in observations]
     if names.count("SBP") == names.count("DBP") == 1:
@@ -183,7 +185,7 @@ def settle(observations: list[Observation], remarks: list[Remark], where: str) -
         both_new = systolic.status == diastolic.status == "final"
         if both_new and (diastolic.value or 0) > (systolic.value or 0):
             detail = "the diastolic pressure is above the systolic: both were left out"
-            remarks.append(Remark("lost", "inverted_pressure", detail, "", where))
+            remarks.append(ParseIssue("lost", "inverted_pressure", detail, "", where))
             observations = [seen for seen in observations if seen.code not in ("SBP", "DBP")]
     if not any(part in names for part in GCS_PARTS):
         return observations
@@ -196,7 +198,7 @@ def settle(observations: list[Observation], remarks: list[Remark], where: str) -
         return [*rest, Observation("GCS", status="retracted")]
     if len(parts) < len(GCS_PARTS):
         detail = "a coma score needs its eye, verbal and motor parts in one message, at one time"
-        remarks.append(Remark("lost", "partial_gcs", detail, "", where))
+        remarks.append(ParseIssue("lost", "partial_gcs", detail, "", where))
         return rest
     total = sum(part.value or 0 for part in parts.values())
     ids = {part.id for part in parts.values()}

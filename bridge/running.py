@@ -9,9 +9,9 @@ from typing import Any
 import structlog
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from stream.health import Health
-from stream.logs import configure_logs
-from stream.store import UnfitStoreError
+from stream.runtime.health import Health
+from stream.runtime.logs import configure_logs
+from stream.store.format import UnfitStoreError
 
 
 def run_until_stopped(

@@ -13,7 +13,7 @@ from bridge.intake import Intake
 from bridge.running import binding
 from bridge.settings import BridgeSettings
 from bridge.site import Site
-from stream.health import Health, health_routes
+from stream.runtime.health import Health, health_routes
 
 log = structlog.get_logger(__name__)
 

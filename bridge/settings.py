@@ -9,7 +9,7 @@ from pydantic import Field, FilePath, IPvAnyNetwork, SecretStr, field_validator,
 from pydantic_settings import NoDecode
 
 from stream.board.settings import is_loopback
-from stream.settings import Settings, read_settings
+from stream.runtime.settings import Settings, read_settings
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 

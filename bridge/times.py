@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
-from bridge.facts import Remark
+from bridge.facts import ParseIssue
 from chart.clock import MINUTE_MS, to_ms
 from chart.errors import UnusableError
 
@@ -20,8 +20,10 @@ _BIRTH = re.compile(r"(\d{4})(?:-?(\d\d)(?:-?(\d\d))?|$)", re.A)
 _CLOCK_SKEW_MS = 5 * MINUTE_MS
 _YEARS = range(1850, 9000)
 
-_DATE_ONLY = Remark("noted", "date_only", "a date with no time of day was taken as its midnight")
-_CLOCK_CHANGE = Remark(
+_DATE_ONLY = ParseIssue(
+    "noted", "date_only", "a date with no time of day was taken as its midnight"
+)
+_CLOCK_CHANGE = ParseIssue(
     "noted", "clock_change", "a time in a repeated or skipped hour: took the latest not yet to come"
 )
 
@@ -74,7 +76,7 @@ class Clock:
     """Places a message's times: by their own offset, else its header's, else the sender's zone."""
 
     def __init__(
-        self, zone: tzinfo | None, received_ms: int, remarks: list[Remark], sent: str = ""
+        self, zone: tzinfo | None, received_ms: int, remarks: list[ParseIssue], sent: str = ""
     ) -> None:
         self._zone, self._latest_ms, self._remarks = zone, received_ms, remarks
         self._known: dict[str, int] = {}

@@ -1,1 +1,1 @@
-"""What a measurement is: variables, units, codes, events, cohort files and bedside scores."""
+"""What a measurement is: variables, units, codes, events and bedside scores."""

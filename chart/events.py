@@ -9,7 +9,7 @@ from msgspec import Struct
 
 Status = Literal["final", "corrected", "retracted"]
 Comparator = Literal["<", "<=", ">", ">="]
-Action = Literal["admit", "update", "discharge", "reopen", "cancel", "merge"]
+AdtAction = Literal["admit", "update", "discharge", "reopen", "cancel", "merge"]
 Sex = Literal["female", "male", "other"]
 
 ADULT_AGE = 18  # younger patients are not scored
@@ -32,7 +32,7 @@ class Measurements(Struct, tag=0, array_like=True, gc=False):
 
     encounter_id: str
     time_ms: int
-    variables: bytes  # indexes into VARIABLES
+    variables: bytes  # their ids
     values: list[float]  # NaN in a retraction that gives no value
     details: list[Detail] | None = None  # None where all are PLAIN
     patient_id: str | None = None
@@ -40,12 +40,12 @@ class Measurements(Struct, tag=0, array_like=True, gc=False):
     bed: str | None = None
 
 
-class Movement(Struct, tag=1, array_like=True, gc=False):
+class AdtEvent(Struct, tag=1, array_like=True, gc=False):
     """An admission, update, discharge, reopening, cancellation or merge."""
 
     encounter_id: str
     time_ms: int
-    action: Action
+    action: AdtAction
     age: float | None = None
     sex: Sex | None = None
     into: str | None = None
@@ -54,4 +54,4 @@ class Movement(Struct, tag=1, array_like=True, gc=False):
     bed: str | None = None
 
 
-Event = Measurements | Movement
+Event = Measurements | AdtEvent

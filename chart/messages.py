@@ -10,16 +10,16 @@ import msgspec
 from msgspec import Meta, Struct
 from xxhash import xxh3_64_intdigest
 
-from chart.clock import to_ms
+from chart.clock import DAY_MS, MINUTE_MS, to_ms
 from chart.errors import UnusableError
 from chart.events import (
     ANY_VARIABLE,
     PLAIN,
-    Action,
+    AdtAction,
+    AdtEvent,
     Comparator,
     Detail,
     Measurements,
-    Movement,
     Sex,
     Status,
 )
@@ -29,6 +29,11 @@ MAX_MESSAGE_BYTES = 256 * 1024
 MAX_OBSERVATIONS = 1000
 MAX_TEXT_LENGTH = 256
 MAX_AGE = 150
+# Against the time of receipt. An hour ahead is let in, for a sender that is off by daylight
+# saving time.
+MAX_AHEAD_MS = 65 * MINUTE_MS
+MAX_OBSERVATION_AGE_MS = 30 * DAY_MS
+MAX_ADT_AGE_MS = 365 * DAY_MS
 
 Text = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 Identifier = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_LENGTH)]
@@ -61,7 +66,7 @@ class ObservationMessage(_Message, kw_only=True):
 class EncounterMessage(_Message, kw_only=True):
     """A message on the encounters topic."""
 
-    action: Action
+    action: AdtAction
     age: Annotated[float, Meta(ge=0, le=MAX_AGE)] | None = None
     sex: Text | None = None
     into: Identifier | None = None
@@ -130,7 +135,7 @@ def decode_measurements(
     return event, problems
 
 
-def decode_movement(payload: bytes) -> tuple[Movement, list[Problem]]:
+def decode_adt_event(payload: bytes) -> tuple[AdtEvent, list[Problem]]:
     problems: list[Problem] = []
     _check_size(payload)
     try:
@@ -139,7 +144,7 @@ def decode_movement(payload: bytes) -> tuple[Movement, list[Problem]]:
         message = _salvage(_parse(payload), EncounterMessage, problems)
     if message.action == "merge" and message.into in (None, message.encounter_id):
         raise UnusableError("bad_merge", "a merge needs `into`, naming another encounter")
-    event = Movement(
+    event = AdtEvent(
         message.encounter_id,
         to_ms(message.time),
         message.action,
@@ -164,7 +169,7 @@ def _retracted(seen: Observation, laboratory: bool) -> tuple[int, float]:
             raise UnusableError("no_value", "a retraction needs a code or an id")
         return ANY_VARIABLE, math.nan
     if seen.id or seen.value is None:
-        return find_variable(seen.code, laboratory).index, math.nan
+        return find_variable(seen.code, laboratory).id, math.nan
     return normalise(seen.code, seen.value, seen.unit, laboratory)
 
 

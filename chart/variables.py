@@ -14,6 +14,7 @@ from chart.errors import UnusableError
 
 @dataclass(frozen=True, eq=False)
 class Variable:
+    id: int  # permanent: stored histories hold it, so it is never changed or used again
     name: str
     label: str
     unit: str
@@ -24,10 +25,6 @@ class Variable:
     factors: dict[str, float] = field(default_factory=dict)  # other unit -> multiplier
     loinc: str = ""
     mdc: str = ""
-
-    @cached_property
-    def index(self) -> int:
-        return VARIABLES.index(self)
 
     @cached_property
     def _factor_by_spelling(self) -> dict[str, float]:
@@ -52,210 +49,211 @@ class Variable:
         return value
 
 
-# Stored histories and model folders refer to a variable by its position: only ever append.
+# In order of id, so that an id also finds a variable here and in an hour's array of values.
 # fmt: off
 VARIABLES: tuple[Variable, ...] = (
     Variable(
-        "HR", "pulse", "/min", decimals=1, possible=(10, 350), normal=(51, 90),
+        0, "HR", "pulse", "/min", decimals=1, possible=(10, 350), normal=(51, 90),
         bedside=True,
         loinc="8867-4 69000-8 68999-2 69001-6",
         mdc="147842 149514 149530 149546 149522 149554 149562",
     ),
     Variable(
-        "O2Sat", "oxygen saturation", "%", decimals=1, possible=(20, 100), normal=(95, 100),
+        1, "O2Sat", "oxygen saturation", "%", decimals=1, possible=(20, 100), normal=(95, 100),
         bedside=True,
         loinc="59408-5",
         mdc="150456",
     ),
     Variable(
-        "Temp", "temperature", "Cel", decimals=1, possible=(20, 46), normal=(36.1, 37.9),
+        2, "Temp", "temperature", "Cel", decimals=1, possible=(20, 46), normal=(36.1, 37.9),
         bedside=True,
         factors={"[degF]": 1 / 1.8},
         loinc="8310-5 8329-5 8331-1 8332-9 8333-7 8328-7 8334-5 60834-9 60836-4 75539-7",
         mdc="150344 150364 150368 150392 188420 188424 188428 188452 188436",
     ),
     Variable(
-        "SBP", "systolic pressure", "mm[Hg]", decimals=1, possible=(20, 350), normal=(101, 160),
+        3, "SBP", "systolic pressure", "mm[Hg]", decimals=1, possible=(20, 350), normal=(101, 160),
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="8480-6 76534-7 76215-3 8459-0 8461-6 8460-8",
         mdc="150021 150033 150037",
     ),
     Variable(
-        "MAP", "mean pressure", "mm[Hg]", decimals=1, possible=(10, 300), normal=(70, 110),
+        4, "MAP", "mean pressure", "mm[Hg]", decimals=1, possible=(10, 300), normal=(70, 110),
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="8478-0 76536-2",
         mdc="150023 150035",
     ),
     Variable(
-        "DBP", "diastolic pressure", "mm[Hg]", decimals=1, possible=(5, 300), normal=(55, 95),
+        5, "DBP", "diastolic pressure", "mm[Hg]", decimals=1, possible=(5, 300), normal=(55, 95),
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="8462-4 76535-4 76213-8 8453-3 8455-8 8454-1",
         mdc="150022 150034",
     ),
     Variable(
-        "Resp", "breathing rate", "/min", decimals=1, possible=(1, 120), normal=(12, 20),
+        6, "Resp", "breathing rate", "/min", decimals=1, possible=(1, 120), normal=(12, 20),
         bedside=True,
         loinc="9279-1 76174-2 19840-8",
         mdc="151562 151570 151578 151594 151650 151658 152490",
     ),
     Variable(
-        "EtCO2", "end-tidal CO2", "mm[Hg]", decimals=1, possible=(2, 150), normal=(35, 45),
+        7, "EtCO2", "end-tidal CO2", "mm[Hg]", decimals=1, possible=(2, 150), normal=(35, 45),
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="19891-1",
         mdc="151708",
     ),
     Variable(
-        "BaseExcess", "base excess", "mmol/L", decimals=1, possible=(-50, 50), normal=(-2, 2),
+        8, "BaseExcess", "base excess", "mmol/L", decimals=1, possible=(-50, 50), normal=(-2, 2),
         factors={"meq/L": 1},
         loinc="1925-7 11555-0",
     ),
     Variable(
-        "HCO3", "bicarbonate", "mmol/L", decimals=1, possible=(1, 70), normal=(22, 29),
+        9, "HCO3", "bicarbonate", "mmol/L", decimals=1, possible=(1, 70), normal=(22, 29),
         factors={"meq/L": 1},
         loinc="1963-8 1959-6 1960-4 14627-4",
     ),
     Variable(
-        "FiO2", "inspired oxygen", "1", decimals=2, possible=(0.21, 1), normal=(0.21, 0.21),
+        10, "FiO2", "inspired oxygen", "1", decimals=2, possible=(0.21, 1), normal=(0.21, 0.21),
         bedside=True,
         factors={"%": 0.01},
         loinc="3150-0 19994-3 71835-3",
         mdc="152196",
     ),
     Variable(
-        "pH", "pH", "[pH]", decimals=2, possible=(6.3, 8), normal=(7.35, 7.45),
+        11, "pH", "pH", "[pH]", decimals=2, possible=(6.3, 8), normal=(7.35, 7.45),
         loinc="2744-1 11558-4 33254-4",
     ),
     Variable(
-        "PaCO2", "PaCO2", "mm[Hg]", decimals=1, possible=(8, 250), normal=(35, 45),
+        12, "PaCO2", "PaCO2", "mm[Hg]", decimals=1, possible=(8, 250), normal=(35, 45),
         factors={"kPa": 7.5006},
         loinc="2019-8 32771-8",
     ),
     Variable(
-        "SaO2", "arterial saturation", "%", decimals=1, possible=(10, 100), normal=(95, 100),
+        13, "SaO2", "arterial saturation", "%", decimals=1, possible=(10, 100), normal=(95, 100),
         factors={"1": 100},
         loinc="2708-6",
         mdc="150324",
     ),
     Variable(
-        "AST", "AST", "U/L", decimals=0, possible=(1, 50000), normal=(5, 40),
+        14, "AST", "AST", "U/L", decimals=0, possible=(1, 50000), normal=(5, 40),
         factors={"ukat/L": 60},
         loinc="1920-8 30239-8 88112-8",
     ),
     Variable(
-        "BUN", "urea nitrogen", "mg/dL", decimals=1, possible=(0.5, 350), normal=(7, 20),
+        15, "BUN", "urea nitrogen", "mg/dL", decimals=1, possible=(0.5, 350), normal=(7, 20),
         factors={"mmol/L": 2.801},
         loinc="3094-0 6299-2 12961-9 12962-7 14937-7 59570-2",
     ),
     Variable(
-        "Alkalinephos", "alkaline phosphatase", "U/L", decimals=0, possible=(3, 10000),
+        16, "Alkalinephos", "alkaline phosphatase", "U/L", decimals=0, possible=(3, 10000),
         normal=(35, 130),
         factors={"ukat/L": 60},
         loinc="6768-6",
     ),
     # Total calcium. The lower limit keeps out ionised values and unlabelled mmol/L.
     Variable(
-        "Calcium", "calcium", "mg/dL", decimals=1, possible=(3, 30), normal=(8.5, 10.5),
+        17, "Calcium", "calcium", "mg/dL", decimals=1, possible=(3, 30), normal=(8.5, 10.5),
         factors={"mmol/L": 4.008, "meq/L": 2.004},
         loinc="17861-6 49765-1 2000-8",
     ),
     Variable(
-        "Chloride", "chloride", "mmol/L", decimals=0, possible=(50, 180), normal=(98, 107),
+        18, "Chloride", "chloride", "mmol/L", decimals=0, possible=(50, 180), normal=(98, 107),
         factors={"meq/L": 1},
         loinc="2075-0 2069-3 41650-3 41649-5",
     ),
     Variable(
-        "Creatinine", "creatinine", "mg/dL", decimals=2, possible=(0.05, 40), normal=(0.5, 1.2),
+        19, "Creatinine", "creatinine", "mg/dL", decimals=2, possible=(0.05, 40), normal=(0.5, 1.2),
         factors={"umol/L": 1 / 88.42, "mmol/L": 11.31},
         loinc="2160-0 38483-4 21232-4 14682-9 59826-8 77140-2",
     ),
     Variable(
-        "Bilirubin_direct", "direct bilirubin", "mg/dL", decimals=2, possible=(0, 60),
+        20, "Bilirubin_direct", "direct bilirubin", "mg/dL", decimals=2, possible=(0, 60),
         normal=(0, 0.3),
         factors={"umol/L": 1 / 17.1},
         loinc="1968-7 14629-0",
     ),
     Variable(
-        "Glucose", "glucose", "mg/dL", decimals=0, possible=(10, 3000), normal=(70, 140),
+        21, "Glucose", "glucose", "mg/dL", decimals=0, possible=(10, 3000), normal=(70, 140),
         factors={"mmol/L": 18.016, "g/L": 100},
         loinc="2345-7 2339-0 41653-7 2340-8 32016-8 41651-1 41652-9 14749-6 15074-8 14743-9",
         mdc="160184",
     ),
     Variable(
-        "Lactate", "lactate", "mmol/L", decimals=2, possible=(0.1, 40), normal=(0.3, 2),
+        22, "Lactate", "lactate", "mmol/L", decimals=2, possible=(0.1, 40), normal=(0.3, 2),
         factors={"mg/dL": 1 / 9.008, "meq/L": 1},
         loinc="2524-7 32693-4 2518-9 2519-7 19239-3 19240-1 14118-4 59032-3 30242-2",
     ),
     Variable(
-        "Magnesium", "magnesium", "mg/dL", decimals=1, possible=(0.2, 20), normal=(1.6, 2.6),
+        23, "Magnesium", "magnesium", "mg/dL", decimals=1, possible=(0.2, 20), normal=(1.6, 2.6),
         factors={"mmol/L": 2.431, "meq/L": 1.215},
         loinc="19123-9 2601-3",
     ),
     Variable(
-        "Phosphate", "phosphate", "mg/dL", decimals=1, possible=(0.1, 30), normal=(2.5, 4.5),
+        24, "Phosphate", "phosphate", "mg/dL", decimals=1, possible=(0.1, 30), normal=(2.5, 4.5),
         factors={"mmol/L": 3.097},
         loinc="2777-1 2774-8 14879-1 24519-1",
     ),
     Variable(
-        "Potassium", "potassium", "mmol/L", decimals=1, possible=(1, 15), normal=(3.5, 5.1),
+        25, "Potassium", "potassium", "mmol/L", decimals=1, possible=(1, 15), normal=(3.5, 5.1),
         factors={"meq/L": 1},
         loinc="2823-3 6298-4 32713-0 39789-3 39790-1 77142-8",
     ),
     Variable(
-        "Bilirubin_total", "bilirubin", "mg/dL", decimals=1, possible=(0, 80), normal=(0.1, 1.2),
+        26, "Bilirubin_total", "bilirubin", "mg/dL", decimals=1, possible=(0, 80),
+        normal=(0.1, 1.2),
         factors={"umol/L": 1 / 17.1},
         loinc="1975-2 42719-5 59827-6 59828-4 14631-6 54363-7",
     ),
     Variable(
-        "TroponinI", "troponin I", "ng/mL", decimals=3, possible=(0, 1000), normal=(0, 0.04),
+        27, "TroponinI", "troponin I", "ng/mL", decimals=3, possible=(0, 1000), normal=(0, 0.04),
         factors={"ng/L": 0.001},
         loinc="10839-9 42757-5 49563-0 89579-7",
     ),
     Variable(
-        "Hct", "haematocrit", "%", decimals=1, possible=(5, 80), normal=(36, 50),
+        28, "Hct", "haematocrit", "%", decimals=1, possible=(5, 80), normal=(36, 50),
         factors={"1": 100},
         loinc="4544-3 20570-8 4545-0 31100-1 48703-3 32354-3 41654-5 71833-8",
     ),
     Variable(
-        "Hgb", "haemoglobin", "g/dL", decimals=1, possible=(1.5, 30), normal=(12, 17),
+        29, "Hgb", "haemoglobin", "g/dL", decimals=1, possible=(1.5, 30), normal=(12, 17),
         factors={"g/L": 0.1, "mmol/L": 1.611},
         loinc="718-7 20509-6 30313-1 30350-3 55782-7 59260-0",
     ),
     Variable(
-        "PTT", "PTT", "s", decimals=1, possible=(8, 400), normal=(23, 37),
+        30, "PTT", "PTT", "s", decimals=1, possible=(8, 400), normal=(23, 37),
         loinc="14979-9 3173-2",
     ),
     Variable(
-        "WBC", "white cells", "10*3/uL", decimals=1, possible=(0, 1000), normal=(4, 11),
+        31, "WBC", "white cells", "10*3/uL", decimals=1, possible=(0, 1000), normal=(4, 11),
         factors={"/uL": 0.001},
         loinc="6690-2 26464-8 804-5 49498-9 33256-9",
     ),
     Variable(
-        "Fibrinogen", "fibrinogen", "mg/dL", decimals=0, possible=(15, 2500), normal=(200, 400),
+        32, "Fibrinogen", "fibrinogen", "mg/dL", decimals=0, possible=(15, 2500), normal=(200, 400),
         factors={"g/L": 100},
         loinc="3255-7 48664-7 30902-1",
     ),
     Variable(
-        "Platelets", "platelets", "10*3/uL", decimals=0, possible=(0, 5000), normal=(150, 450),
+        33, "Platelets", "platelets", "10*3/uL", decimals=0, possible=(0, 5000), normal=(150, 450),
         factors={"/uL": 0.001},
         loinc="777-3 26515-7 778-1 49497-1 97995-5",
     ),
     Variable(
-        "GCS", "Glasgow coma score", "{score}", decimals=0, possible=(3, 15), normal=(15, 15),
+        34, "GCS", "Glasgow coma score", "{score}", decimals=0, possible=(3, 15), normal=(15, 15),
         bedside=True,
         loinc="9269-2",
     ),
     Variable(
-        "O2Flow", "oxygen flow", "L/min", decimals=1, possible=(0, 100), normal=(0, 0),
+        35, "O2Flow", "oxygen flow", "L/min", decimals=1, possible=(0, 100), normal=(0, 0),
         bedside=True,
         loinc="3151-8 19941-4",
     ),
     # 0 alert, 1 newly confused, 2 responds to voice, 3 to pain, 4 unresponsive.
     Variable(
-        "AVPU", "responsiveness", "{score}", decimals=0, possible=(0, 4), normal=(0, 0),
+        36, "AVPU", "responsiveness", "{score}", decimals=0, possible=(0, 4), normal=(0, 0),
         bedside=True,
         loinc="67775-7",
     ),
@@ -283,6 +281,6 @@ def find_variable(code: str, laboratory: bool = False) -> Variable:
 
 @lru_cache(maxsize=1 << 16)  # a feed repeats a few thousand distinct readings
 def normalise(code: str, value: float, unit: str | None, laboratory: bool) -> tuple[int, float]:
-    """A reading as the chart keeps it: the variable's index, and the converted value."""
+    """A reading as the chart keeps it: the variable's id, and the converted value."""
     variable = find_variable(code, laboratory)
-    return variable.index, variable.convert(value, unit)
+    return variable.id, variable.convert(value, unit)

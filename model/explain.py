@@ -124,14 +124,14 @@ def _finding(
     timeline: Timeline, chart: Hours, variable: Variable, effects: np.ndarray
 ) -> Contribution | None:
     """What a nurse can find in the chart for a variable, or None if it all looks normal."""
-    column = chart[1][:, variable.index]
+    column = chart[1][:, variable.id]
     measured = ~np.isnan(column)
     hours, values = chart[0][measured].tolist(), column[measured].tolist()
     if not hours:
         return None
 
     def reading(position: int) -> Reading:
-        found = timeline.representative(hours[position], variable.index)
+        found = timeline.representative(hours[position], variable.id)
         assert found is not None
         return found
 
@@ -140,7 +140,7 @@ def _finding(
     side = (newest.value > high) - (newest.value < low)
     recent = [i for i in range(len(hours) - 1) if hours[-1] - hours[i] <= _LOOK_BACK_HOURS]
     if side:
-        if variable.index >= VITALS and len(hours) > 1:
+        if variable.id >= VITALS and len(hours) > 1:
             recent = [len(hours) - 2]
         start = min(reversed(recent), key=lambda i: side * values[i], default=None)
         notable = _NOTABLE_CHANGE * (high - low or 0.3 * high)
@@ -148,7 +148,7 @@ def _finding(
             return Contribution(newest, 0)
         by_value, by_trend, _ = effects
         return Contribution(newest, 0, "trend" if by_trend > by_value else "value", reading(start))
-    if variable.index >= VITALS:
+    if variable.id >= VITALS:
         return None if variable.bedside else Contribution(newest, 0, "ordered")
     # The newest value is normal, so the reason is an earlier one: a fever that has broken.
     worst = max(recent, key=lambda i: max(values[i] - high, low - values[i]), default=None)

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from chart.cohort import read_cohort
-from chart.cohort.options import DataArgument, ReadOptions, reads_cohort
 from chart.errors import UnusableError
+from cohort import read_cohort
+from cohort.options import DataArgument, ReadOptions, reads_cohort
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -38,7 +38,7 @@ def main(
 
     import torch
 
-    from chart.cohort.terminal import progress, tell_what_was_left_out
+    from cohort.terminal import progress, tell_what_was_left_out
     from model.folder import SHIPPED, ModelFolderError, load_model, save_model
     from model.training.charts import Charts, labelled_adults
     from model.training.fit import Plan, fit_model

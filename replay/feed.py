@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from chart.cohort import read_cohort
-from chart.cohort.options import DataArgument, ReadOptions, reads_cohort
+from cohort import read_cohort
+from cohort.options import DataArgument, ReadOptions, reads_cohort
 
 _SLOWEST = 0.01
 
@@ -33,10 +33,10 @@ def main(
     import logging
 
     from chart.clock import DAY_MS, now_ms
-    from chart.cohort.terminal import errors, progress, tell_what_was_left_out
+    from cohort.terminal import errors, progress, tell_what_was_left_out
     from replay.publish import publish
     from replay.schedule import MAX_LAG_MS, plan
-    from stream.settings import Settings, read_settings
+    from stream.runtime.settings import Settings, read_settings
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # a failure is told once, below
     settings = read_settings(Settings)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import aiohttp
 
-from chart.cohort.terminal import progress
+from cohort.terminal import progress
 
 SETS = ("training_setA", "training_setB")
 CONNECTIONS = 8

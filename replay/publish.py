@@ -8,15 +8,15 @@ import msgspec
 import numpy as np
 
 from chart.clock import now_ms, to_datetime
-from chart.cohort.cohort import Cohort, Indexes
 from chart.errors import UnusableError
 from chart.events import PLAIN, Comparator
 from chart.messages import EncounterMessage, Observation, ObservationMessage
 from chart.variables import VARIABLES
+from cohort.cohort import Cohort, Indexes
 from replay.schedule import Schedule
-from stream.kafka import KAFKA_ERRORS, Publisher, ensure_topics
-from stream.message import Message
-from stream.settings import Settings
+from stream.runtime.kafka import KAFKA_ERRORS, Publisher, ensure_topics
+from stream.runtime.message import Message
+from stream.runtime.settings import Settings
 
 BATCH_EVENTS = 5000
 ATTEMPTS = 3

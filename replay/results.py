@@ -8,11 +8,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from chart.cohort.cohort import Cohort
-from replay.drive import Replayed
-from replay.evaluation.course import Figures
+from cohort.cohort import Cohort
+from replay.evaluation.evaluation import Figures
 from replay.report import wording
 from replay.report.page import render
+from replay.runner import Replayed
 
 
 def write_scores(folder: Path, cohort: Cohort, replayed: Replayed) -> None:

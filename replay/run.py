@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from chart.cohort import read_cohort
-from chart.cohort.options import DataArgument, ReadOptions, reads_cohort
 from chart.errors import UnusableError
+from cohort import read_cohort
+from cohort.options import DataArgument, ReadOptions, reads_cohort
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -51,13 +51,13 @@ def main(
     """Score past stays with the live engine: what it caught, how early and at what cost."""
     cohort = read_cohort(data, replace(reading, keep=tuple(by or ())))
 
-    from chart.cohort.terminal import progress, tell_what_was_left_out
+    from cohort.terminal import progress, tell_what_was_left_out
     from replay import results
-    from replay.drive import replay
     from replay.evaluation.catching import with_threshold
     from replay.evaluation.summary import summarise
-    from replay.pool import Pool, default_jobs
-    from stream.loading import open_engine
+    from replay.processes import Pool, default_jobs
+    from replay.runner import replay
+    from stream.engine.loading import open_engine
 
     tell_what_was_left_out(cohort)
     changes = {

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chart.clock import DAY_MS, HOUR_MS
-from chart.cohort.cohort import Cohort
 from chart.errors import UnusableError
-from stream.intake import MAX_OBSERVATION_AGE_MS
+from chart.messages import MAX_OBSERVATION_AGE_MS
+from cohort.cohort import Cohort
 
 # A day is kept in hand for rounding to hours and for a feed that falls behind.
 MAX_LAG_MS = MAX_OBSERVATION_AGE_MS - DAY_MS

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from chart.cohort import read_cohort
-from chart.cohort.options import DataArgument, ReadOptions, reads_cohort
 from chart.errors import UnusableError
+from cohort import read_cohort
+from cohort.options import DataArgument, ReadOptions, reads_cohort
 
 DEFAULT_CONTROLS_ALERTED = 0.1
 _ROWS = {
@@ -64,10 +64,10 @@ def main(
         raise UnusableError("bad_option", "a share must lie between 0 and 1: 0.1 is 10%")
     cohort = read_cohort(data, reading)
 
-    from chart.cohort.terminal import progress, tell_what_was_left_out
+    from cohort.terminal import progress, tell_what_was_left_out
     from model.folder import ModelFolderError, load_model, save_model
     from model.training.charts import labelled_adults
-    from replay.tuning import Goal, tune
+    from replay.thresholds import Goal, tune
 
     tell_what_was_left_out(cohort)
     cohort = labelled_adults(cohort)

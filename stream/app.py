@@ -16,7 +16,7 @@ from faust.app import BootStrategy
 from faust.cli.worker import worker as worker_command
 from mode import Service, ServiceT
 
-from stream.logs import configure_logs
+from stream.runtime.logs import configure_logs
 
 log = structlog.get_logger(__name__)
 

@@ -9,13 +9,13 @@ from aiohttp import web
 from model.folder import load_model
 from stream.board.server import listen, worker_application
 from stream.board.settings import BoardSettings, is_loopback
-from stream.health import Health, health_routes
-from stream.loading import build_engine
-from stream.metrics import Metrics
-from stream.redis_store import RedisStore
-from stream.settings import read_settings
-from stream.store import UnfitStoreError
-from stream.worker import Worker
+from stream.engine.loading import build_engine
+from stream.runtime.health import Health, health_routes
+from stream.runtime.settings import read_settings
+from stream.store.format import UnfitStoreError
+from stream.store.redis import RedisStore
+from stream.worker.metrics import Metrics
+from stream.worker.worker import Worker
 
 log = structlog.get_logger(__name__)
 

@@ -12,8 +12,8 @@ import psutil
 from benchmarks.live.rig import Rig, load
 from benchmarks.live.workload import Stay, hourly_rows, of_length
 from chart.messages import decode_measurements
-from stream.keeper import Keeper
-from stream.loading import open_engine
+from stream.engine.loading import open_engine
+from stream.worker.processor import BatchProcessor
 from tests.support.patients import WELL, vitals
 
 
@@ -29,16 +29,16 @@ def long_stay(rig: Rig) -> dict:
                 yield "lab", json.dumps(vitals(name, minute / 60 - 2, {"Lactate": 1.1})).encode()
 
     with rig.cluster() as cluster:
-        keeper = Keeper(open_engine(device="cpu"), cluster.store)
+        processor = BatchProcessor(open_engine(device="cpu"), cluster.store)
         starts = {"day 1": 12 * 60, "day 30": (29 * 24 + 12) * 60}
         for name, start in starts.items():
-            keeper.keep([decode_measurements(p)[0] for _, p in payloads(name, range(start))])
+            processor.process([decode_measurements(p)[0] for _, p in payloads(name, range(start))])
         costs: dict[tuple[str, str], list[float]] = {}
         for minute in range(600):  # in turns, so that both meet the same machine
             for name, start in starts.items():
                 for kind, payload in payloads(name, range(start + minute, start + minute + 1)):
                     started = time.perf_counter()
-                    keeper.keep([decode_measurements(payload)[0]])
+                    processor.process([decode_measurements(payload)[0]])
                     costs.setdefault((kind, name), []).append(time.perf_counter() - started)
     cost = {key: statistics.median(seconds) for key, seconds in costs.items()}
     return {

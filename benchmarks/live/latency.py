@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.live.rig import Rig
 from benchmarks.live.workload import Stay, as_message, hourly_rows
-from stream.kafka import Publisher, new_consumer
-from stream.message import Message
+from stream.runtime.kafka import Publisher, new_consumer
+from stream.runtime.message import Message
 from tests.support.cluster import Cluster
 from tests.support.patients import SEPTIC, vitals
 

@@ -16,7 +16,7 @@ import psutil
 from benchmarks.live.workload import as_message
 from chart.events import Measurements
 from scripts.servers import Kafka, Redis
-from stream.kafka import Publisher
+from stream.runtime.kafka import Publisher
 from tests.support.cluster import Cluster, Process
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from chart.clock import HOUR_MS, now_ms, to_datetime
-from chart.cohort import read_cohort
 from chart.events import Measurements
 from chart.messages import Observation, ObservationMessage
 from chart.variables import VARIABLES
-from stream.message import Message
+from cohort import read_cohort
+from stream.runtime.message import Message
 
 Stay = Sequence[Measurements]
 
@@ -62,7 +62,7 @@ def one_at_a_time(rows: Iterator[Measurements]) -> Iterator[Measurements]:
 def with_late_labs(rows: Iterator[Measurements], share: float = 0.05) -> Iterator[Measurements]:
     """About `share` of the messages are a lactate drawn two hours before the newest row."""
     noise = random.Random(0)
-    lactate = bytes([next(v.index for v in VARIABLES if v.name == "Lactate")])
+    lactate = bytes([next(v.id for v in VARIABLES if v.name == "Lactate")])
     for row in rows:
         yield row
         if noise.random() < share / (1 - share):

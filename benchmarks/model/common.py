@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from chart.cohort import read_cohort
-from chart.cohort.options import ReadOptions
-from chart.splits import fold_of
+from cohort import read_cohort
+from cohort.options import ReadOptions
+from cohort.splits import fold_of
 from model.folder import load_model, save_model
 from model.training import teacher
 from model.training.charts import Charts, labelled_adults

@@ -14,7 +14,7 @@ from benchmarks.model.common import (
     tree_scores,
 )
 from chart.clock import HOUR_MS
-from chart.cohort.bedside import bedside_scores
+from cohort.bedside import bedside_scores
 from model.measures import Outcomes
 from model.training import feeds
 from model.training.charts import Charts

@@ -7,7 +7,7 @@ from benchmarks.model.common import open_stays, risks_of, trained, tree_scores
 from benchmarks.model.cross_validate import compare
 from model.training.charts import Charts
 from model.training.fit import Plan
-from replay.tuning import Goal, tune
+from replay.thresholds import Goal, tune
 
 LOCAL_STAYS = 2000
 

@@ -15,7 +15,7 @@ from chart.timeline import Timeline
 from chart.variables import BY_NAME
 from model.folder import load_model
 from model.measures import WINDOW_HOURS
-from stream.loading import build_engine
+from stream.engine.loading import build_engine
 
 STAYS_A_FOLD = 800
 
@@ -71,7 +71,7 @@ def piecemeal(events, random):
 def removals(scorer, alert, timeline, random):
     """How far the logit falls without the top three variables, and without three others."""
     readings = [reading for reading in timeline.readings() if reading.time_ms <= to_ms(alert.time)]
-    top = {BY_NAME[contributor.variable].index for contributor in alert.contributors[:3]}
+    top = {BY_NAME[contributor.variable].id for contributor in alert.contributors[:3]}
     others = sorted({reading.variable for reading in readings} - top)
     if len(others) <= 3:
         return []

@@ -11,7 +11,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from xxhash import xxh3_128_hexdigest
 
 from bridge.connections import Connections
-from bridge.facts import Digest, Remark
+from bridge.facts import Digest, ParseIssue
 from bridge.fhir.entries import MAX_ENTRIES
 from bridge.fhir.outcomes import bundle_response, capability_statement, operation_outcome
 from bridge.fhir.reader import read_resources
@@ -110,7 +110,7 @@ class _Submission:
         self._path = dict(request.match_info)
 
     def read(self) -> Digest:
-        remarks: list[Remark] = []
+        remarks: list[ParseIssue] = []
         kind, resource_id = self._path.get("type"), self._path.get("id")
         resources: list[tuple[str, Any]]
         if self._method == "DELETE":
@@ -124,7 +124,7 @@ class _Submission:
         digest.remarks += remarks
         return digest
 
-    def _lines(self, remarks: list[Remark]) -> Iterator[tuple[str, Any]]:
+    def _lines(self, remarks: list[ParseIssue]) -> Iterator[tuple[str, Any]]:
         lines = self.body.split(b"\n", MAX_ENTRIES + 1)
         if len(lines) > MAX_ENTRIES + 1:
             raise UnusableError("too_large", f"a body may have {MAX_ENTRIES} lines at most")
@@ -133,7 +133,7 @@ class _Submission:
                 if line.strip():
                     yield f"line {number}", decode_json(line)
             except UnusableError as error:
-                remarks.append(Remark("lost", error.reason, str(error), "", f"line {number}"))
+                remarks.append(ParseIssue("lost", error.reason, str(error), "", f"line {number}"))
 
     def _document(self, kind: str | None, resource_id: str | None) -> tuple[str, Any]:
         resource = decode_json(self.body)

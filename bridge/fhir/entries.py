@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 
 import msgspec
 
-from bridge.facts import Id, Remark
+from bridge.facts import Id, ParseIssue
 from bridge.fhir.resources import KINDS, Content, Encounter, Identifier, Patient, Reference
 from bridge.hl7.subjects import MAX_IDS, PRIVATE_NUMBERS, RECORD_NUMBERS
 from bridge.site import Sender
@@ -39,7 +39,7 @@ class Entry:
 class Entries:
     """Indexes every resource before any is read, so that their order does not matter."""
 
-    def __init__(self, sender: Sender, sender_name: str, remarks: list[Remark]) -> None:
+    def __init__(self, sender: Sender, sender_name: str, remarks: list[ParseIssue]) -> None:
         self.all: list[Entry] = []
         self._sender, self._remarks = sender, remarks
         self._scope = f"{sender_name}/" if sender_name else ""
@@ -69,7 +69,7 @@ class Entries:
             self._lose("not_fhir", "the resourceType is misspelt", where)
         elif kind not in KINDS:
             detail = "resources of this type are not read"
-            self._remarks.append(Remark("skipped", "other_resource", detail, kind[:60], where))
+            self._remarks.append(ParseIssue("skipped", "other_resource", detail, kind[:60], where))
         else:
             try:
                 content = msgspec.convert(resource, KINDS[kind])
@@ -88,7 +88,7 @@ class Entries:
             self.all.append(Entry(found[2], None, where, found[3], base=found[1] or ""))
         else:
             detail = "only an Observation or an Encounter can be deleted, and only by its id"
-            self._remarks.append(Remark("skipped", "other_resource", detail, "DELETE", where))
+            self._remarks.append(ParseIssue("skipped", "other_resource", detail, "DELETE", where))
 
     def _add_bundle(self, items: Any, where: str, depth: int) -> None:
         items = items if isinstance(items, list) else [None]
@@ -123,7 +123,7 @@ class Entries:
             self._index[f"{entry.kind}/{entry.id}"] = entry
 
     def _lose(self, reason: str, detail: str, where: str) -> None:
-        self._remarks.append(Remark("lost", reason, detail, "", where))
+        self._remarks.append(ParseIssue("lost", reason, detail, "", where))
 
     def find(self, reference: Reference | None, source: Entry) -> Entry | None:
         """The resource of this document that a reference points at."""
@@ -176,7 +176,9 @@ class Entries:
             return (*ids, self.logical(kind, found[3], found[1] or source.base))
         if target and not ids:
             detail = f"a reference leads to no {kind}"
-            self._remarks.append(Remark("noted", "unresolved_reference", detail, "", source.where))
+            self._remarks.append(
+                ParseIssue("noted", "unresolved_reference", detail, "", source.where)
+            )
         return ids
 
     def _id(self, identifier: Identifier) -> Id | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bridge import vocabulary as words
-from bridge.facts import Digest, Remark, Results, Subject, Version, Withdrawal
+from bridge.facts import Digest, ParseIssue, Results, Subject, Version, Withdrawal
 from bridge.fhir.entries import MAX_DEPTH, Entries, Entry
 from bridge.fhir.people import subject_of
 from bridge.fhir.resources import MAX_CODINGS, Component, Concept, Finding, Reference, Specimen
@@ -20,7 +20,7 @@ _STATUSES: dict[str | None, Status] = {
     **dict.fromkeys(("cancelled", "entered-in-error"), "retracted"),
 }
 _LABORATORY = frozenset({"laboratory", "LAB", "BG", "CH", "HM"})
-_ISSUED_TIME = Remark("noted", "issued_time", "a result with no time of its own took `issued`")
+_ISSUED_TIME = ParseIssue("noted", "issued_time", "a result with no time of its own took `issued`")
 
 _Lineage = list[tuple[Entry, Finding]]  # an Observation, then the panels and reports that hold it
 
@@ -79,7 +79,7 @@ class Findings:
         (entry, finding), remarks = lineage[0], self._digest.remarks
         if finding.status == "registered":
             detail = "the result is only registered"
-            remarks.append(Remark("skipped", "no_result", detail, "", entry.where))
+            remarks.append(ParseIssue("skipped", "no_result", detail, "", entry.where))
             return
         if (status := _STATUSES.get(finding.status)) is None:
             raise UnusableError("bad_status", "Observation.status is not a known status")

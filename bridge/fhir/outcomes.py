@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from bridge.facts import Remark
+from bridge.facts import ParseIssue
 from bridge.fhir.resources import KINDS
 
 MAX_ISSUES = 1000
@@ -30,14 +30,14 @@ _ISSUE_TYPES = {
 }
 
 
-def operation_outcome(remarks: Sequence[Remark]) -> dict[str, Any]:
+def operation_outcome(remarks: Sequence[ParseIssue]) -> dict[str, Any]:
     gravest = sorted(remarks, key=lambda remark: list(_SEVERITIES).index(remark.severity))
     issues = [_issue(remark) for remark in gravest[:MAX_ISSUES]]
     fine = {"severity": "information", "code": "informational", "diagnostics": "accepted"}
     return {"resourceType": "OperationOutcome", "issue": issues or [fine]}
 
 
-def _issue(remark: Remark) -> dict[str, Any]:
+def _issue(remark: ParseIssue) -> dict[str, Any]:
     usual = "value" if remark.severity == "lost" else "informational"
     issue: dict[str, Any] = {
         "severity": _SEVERITIES[remark.severity],
@@ -48,7 +48,7 @@ def _issue(remark: Remark) -> dict[str, Any]:
     return issue | {"expression": [remark.where]} if remark.where else issue
 
 
-def bundle_response(kind: str, entries: int, remarks: Sequence[Remark]) -> dict[str, Any]:
+def bundle_response(kind: str, entries: int, remarks: Sequence[ParseIssue]) -> dict[str, Any]:
     """The answer to a batch or a transaction: a status, and any outcome, for each entry."""
     by_entry = defaultdict(list)
     for remark in remarks:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from bridge.facts import Move, News, Person, Remark, Setting, Subject
+from bridge.facts import Move, News, ParseIssue, Person, Setting, Subject
 from bridge.fhir.entries import Entries, Entry
 from bridge.fhir.resources import Encounter, Location, Patient, Period, Placement, Reference
 from bridge.times import Clock, parse_birth
@@ -24,7 +24,7 @@ _ACTIONS: dict[str | None, News] = {
     "planned": "mention",
 }
 _WARD, _ROOM, _BED = "wa", "ro", "bd"
-_RECEIPT_TIME = Remark(
+_RECEIPT_TIME = ParseIssue(
     "noted", "receipt_time", "an Encounter with no time took that of its receipt"
 )
 
@@ -66,7 +66,7 @@ def read_encounter(
     encounter: Encounter,
     clock: Clock,
     now_ms: int,
-    remarks: list[Remark],
+    remarks: list[ParseIssue],
 ) -> Iterator[Move]:
     action = _ACTIONS.get(encounter.status, "update")
     code = (encounter.setting and encounter.setting.code) or ""
@@ -86,7 +86,7 @@ def read_encounter(
     try:
         start_ms, end_ms = (clock.read(t) if t else None for t in (period.start, period.end))
     except UnusableError as error:
-        remarks.append(Remark("lost", error.reason, str(error), "", entry.where))
+        remarks.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
         yield Move(subject, "mention", now_ms, None, where=entry.where)  # its ids still count
         return
     time_ms = max(filter(None, (recorded_ms, clock.try_read(moved), start_ms)), default=None)

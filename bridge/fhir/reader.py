@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from bridge.facts import Digest, Move, Remark, Results, Subject
+from bridge.facts import Digest, Move, ParseIssue, Results, Subject
 from bridge.fhir.entries import Entries, Entry
 from bridge.fhir.findings import Findings
 from bridge.fhir.people import read_encounter, read_patient
@@ -53,7 +53,7 @@ def read_resources(
             elif content is None:
                 findings.withdraw(entry, Subject())
         except UnusableError as error:
-            digest.remarks.append(Remark("lost", error.reason, str(error), "", entry.where))
+            digest.remarks.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
     findings.finish()
     digest.facts = [f for f in digest.facts if not isinstance(f, Results) or f.observations]
     return digest

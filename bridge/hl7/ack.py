@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
-from bridge.facts import Remark
+from bridge.facts import ParseIssue
 from bridge.hl7.message import components, escape, first, read_header
 from chart.errors import UnusableError
 
@@ -31,7 +31,7 @@ _CONDITIONS = {
 _BEFORE_2_5 = ("2.1", "2.2", "2.3", "2.4")
 
 
-def acknowledge(raw: bytes, code: AckCode, problems: Sequence[Remark] = ()) -> bytes:
+def acknowledge(raw: bytes, code: AckCode, problems: Sequence[ParseIssue] = ()) -> bytes:
     """An original-mode ACK. Beside AA, the problems are warnings about what was left out."""
     try:
         sent = read_header(raw)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from bridge.facts import Digest, Move, News, Person, Remark, Subject
+from bridge.facts import Digest, Move, News, ParseIssue, Person, Subject
 from bridge.hl7.message import Message, Segment, components, first, parse
 from bridge.hl7.results import Order, read_order
 from bridge.hl7.subjects import read_ids, read_subject
@@ -27,10 +27,10 @@ _PATIENT_MERGES = frozenset({"A18", "A30", "A34", "A36", "A39", "A40", "A47"})
 _PERSON_UPDATES = frozenset({"A28", "A31"})
 _REASSIGNMENTS = frozenset({"A44", "A45"})
 _TRANSFERS = frozenset({"A02", "A06", "A07", "A17"})
-_GARBLED = Remark(
+_GARBLED = ParseIssue(
     "noted", "bad_encoding", "some bytes cannot be decoded: fill MSH-18, or set feed.encoding"
 )
-_NOT_PRODUCTION = Remark(
+_NOT_PRODUCTION = ParseIssue(
     "noted", "not_production", "MSH-11 is not P: feed.production_only refuses such messages"
 )
 
@@ -66,12 +66,12 @@ def read_message(raw: bytes, site: Site, received_ms: int) -> Digest:
             if not (subject.patient or subject.visit or subject.account):
                 raise UnusableError("no_subject", "PID-3, PID-18 and PV1-19 name nobody")
             if subject.born is None and first(patient.pid[7]):
-                digest.remarks.append(Remark("noted", "bad_birth_date", "PID-7 is not a date"))
+                digest.remarks.append(ParseIssue("noted", "bad_birth_date", "PID-7 is not a date"))
             if kind == "ADT":
                 adt = _Adt(event or first(evn[1]), evn, patient, message, clock)
                 adt.read(subject, xxh3_64_intdigest(raw.strip()), digest, where)
         except UnusableError as error:
-            digest.remarks.append(Remark("lost", error.reason, str(error), "", where))
+            digest.remarks.append(ParseIssue("lost", error.reason, str(error), "", where))
             continue
         if not sender.feed.results_give_location:
             subject = replace(subject, ward=None, bed=None)
@@ -130,7 +130,7 @@ class _Adt:
         event, mrg, sender = self.event, self.patient.mrg, self.message.sender
         if event not in _ACTIONS and event not in _PATIENT_MERGES | _PERSON_UPDATES:
             detail = "this ADT event changes nothing that is scored"
-            digest.remarks.append(Remark("skipped", "other_event", detail, f"ADT^{event[:3]}"))
+            digest.remarks.append(ParseIssue("skipped", "other_event", detail, f"ADT^{event[:3]}"))
             return
         recorded_ms = self.clock.read(first(self.evn[2]) or first(self.message.header[7]))
         if event in _PERSON_UPDATES:

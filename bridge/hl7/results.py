@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from bridge import vocabulary as words
-from bridge.facts import Digest, Remark, Results, Subject, Version
+from bridge.facts import Digest, ParseIssue, Results, Subject, Version
 from bridge.hl7.message import Message, Segment, components, first, text_of
 from bridge.readings import Meaning, label, settle
 from bridge.times import Clock
@@ -26,7 +26,7 @@ _BLOOD_GAS = frozenset({"pH", "PaCO2", "BaseExcess"})
 _VITAL_SIGNS = frozenset({"HR", "Resp", "SBP", "BP"})
 _NOT_MEASURED = frozenset({"ED", "RP", "NA", "MA"})
 _CODED = frozenset({"CE", "CWE", "CNE"})
-_MESSAGE_TIME = Remark("noted", "message_time", "a result with no time of its own took MSH-7")
+_MESSAGE_TIME = ParseIssue("noted", "message_time", "a result with no time of its own took MSH-7")
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ def read_order(
     by_time: dict[int, Results] = {}
     for number, obx in order.results:
         meaning = interpreter.meaning(_codings(obx[3]), context)
-        if isinstance(meaning, Remark):
+        if isinstance(meaning, ParseIssue):
             remarks.append(meaning)
             continue
         where = f"OBX {number}"
@@ -62,7 +62,7 @@ def read_order(
         try:
             time_ms = clock.read(written or first(message.header[7]))
         except UnusableError as error:
-            remarks.append(Remark("lost", error.reason, str(error), "", where))
+            remarks.append(ParseIssue("lost", error.reason, str(error), "", where))
             continue
         status = _STATUSES[letter]
         result_id, lasting = _identify(filler, meaning, first(obx[4]), time_ms)
@@ -83,17 +83,19 @@ def read_order(
             digest.facts.append(results)
 
 
-def _objection(obx: Segment, letter: str) -> Remark | None:
+def _objection(obx: Segment, letter: str) -> ParseIssue | None:
     if letter in _WITHOUT_VALUE:
-        return Remark("skipped", "no_result", f"status {letter} carries no new value")
+        return ParseIssue("skipped", "no_result", f"status {letter} carries no new value")
     if letter not in _STATUSES:
-        return Remark("lost", "bad_status", "OBX-11 is not a known result status")
+        return ParseIssue("lost", "bad_status", "OBX-11 is not a known result status")
     if _STATUSES[letter] == "retracted":
         return None
     if obx[8] and not _UNTRUSTED_FLAGS.isdisjoint(map(first, obx[8].upper().split("~"))):
-        return Remark("skipped", "flagged", "OBX-8 marks the value as invalid, doubtful or a test")
+        return ParseIssue(
+            "skipped", "flagged", "OBX-8 marks the value as invalid, doubtful or a test"
+        )
     if obx[2] in _NOT_MEASURED:
-        return Remark("skipped", "bad_value", "the value is a document, a link or a waveform")
+        return ParseIssue("skipped", "bad_value", "the value is a document, a link or a waveform")
     return None
 
 

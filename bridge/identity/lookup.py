@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bridge.facts import Id, Remark, Subject
+from bridge.facts import Id, ParseIssue, Subject
 from bridge.identity.records import (
     Ledger,
     Patient,
@@ -15,16 +15,16 @@ from bridge.identity.stays import Stays
 from chart.clock import to_datetime
 from chart.errors import UnusableError
 
-_SHARED_NUMBER = Remark(
+_SHARED_NUMBER = ParseIssue(
     "noted", "shared_visit_number", "another patient has this visit number: they are kept apart"
 )
-_NO_VISIT = Remark(
+_NO_VISIT = ParseIssue(
     "noted", "no_visit", "no visit is named or open: results are scored under the patient's id"
 )
 
 
 class Lookup:
-    def __init__(self, ledger: Ledger, stays: Stays, remarks: list[Remark]) -> None:
+    def __init__(self, ledger: Ledger, stays: Stays, remarks: list[ParseIssue]) -> None:
         self._ledger, self._stays, self._remarks = ledger, stays, remarks
 
     def record_of(self, subject: Subject) -> Patient:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bridge.facts import Digest, Move, Person, Remark, Results, Subject, Version, Withdrawal
+from bridge.facts import Digest, Move, ParseIssue, Person, Results, Subject, Version, Withdrawal
 from bridge.identity.lookup import Lookup
 from bridge.identity.records import (
     Issue,
@@ -36,7 +36,7 @@ def resolve(digest: Digest, ledger: Ledger) -> list[Event]:
             else:
                 resolver.withdrawal(fact)
         except UnusableError as error:
-            digest.remarks.append(Remark("lost", error.reason, str(error), "", fact.where))
+            digest.remarks.append(ParseIssue("lost", error.reason, str(error), "", fact.where))
     return resolver.events
 
 
@@ -50,7 +50,7 @@ def first_keys(digest: Digest) -> Iterator[Key]:
 
 
 class _Resolver:
-    def __init__(self, ledger: Ledger, remarks: list[Remark]) -> None:
+    def __init__(self, ledger: Ledger, remarks: list[ParseIssue]) -> None:
         self.events: list[Event] = []
         self._ledger, self._remarks = ledger, remarks
         self._stays = Stays(ledger, self.events)
@@ -129,7 +129,7 @@ class _Resolver:
             self._retract(self._ledger.survivor(visit), fact.time_ms, fact.version)
         else:
             detail = "the result to be retracted was never used"
-            self._remarks.append(Remark("skipped", "unknown_result", detail, "", fact.where))
+            self._remarks.append(ParseIssue("skipped", "unknown_result", detail, "", fact.where))
 
     def _stay_of(self, issue: Issue) -> Visit | None:
         visit = self._ledger.get(Visit, issue.visit)
@@ -191,7 +191,7 @@ class _Resolver:
             ):
                 if visit is None:
                     detail = "no visit is named, and the patient has none open"
-                    self._remarks.append(Remark("skipped", "no_visit", detail, "", fact.where))
+                    self._remarks.append(ParseIssue("skipped", "no_visit", detail, "", fact.where))
                 return visit
         visit = self._lookup.open_visit(subject, patient, time_ms, for_results=False)
         if fact.action == "update" and fact.end_ms is not None and fact.end_ms <= time_ms:

@@ -5,7 +5,7 @@ from datetime import date
 from bridge.facts import Move
 from bridge.identity.records import MAX_LINKS, Ledger, Patient, Visit
 from chart.clock import DAY_MS, HOUR_MS, to_datetime
-from chart.events import Action
+from chart.events import AdtAction
 from chart.messages import MAX_AGE, EncounterMessage, ObservationMessage
 
 Event = ObservationMessage | EncounterMessage
@@ -104,7 +104,7 @@ class Stays:
                 ours, theirs = theirs, ours
             self.merge(theirs, ours, time_ms)
 
-    def change_status(self, visit: Visit, move: Move) -> tuple[Action, int] | None:
+    def change_status(self, visit: Visit, move: Move) -> tuple[AdtAction, int] | None:
         """Note an admit, end or reopening; returns what its stay is to be told, and at what time.
 
         The worker goes by event time. A real change whose time is backdated to before the last
@@ -157,7 +157,7 @@ class Stays:
         self,
         visit: Visit,
         time_ms: int,
-        action: Action | None = None,
+        action: AdtAction | None = None,
         ward: str | None = None,
         bed: str | None = None,
     ) -> str | None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from bridge.identity.records import FORMAT_VERSION, Issue, Key, Ledger
 from bridge.running import check_format
 from chart.clock import expiry_seconds
-from stream.redis_store import RedisStore
-from stream.settings import Settings
+from stream.runtime.settings import Settings
+from stream.store.redis import RedisStore
 
 # Each key has three arguments: what was read, what to write (or nothing), and seconds to live.
 _COMMIT = """

@@ -13,16 +13,16 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from alerts.actions import Action, decode_action
 from alerts.record import Alert, decode_alert
-from bridge.paging.courier import Courier, backoff_seconds
 from bridge.paging.episodes import Episode
 from bridge.paging.inbox import Inbox
+from bridge.paging.notifier import Notifier, backoff_seconds
 from bridge.paging.pages import Page
 from bridge.paging.routes import Routes
 from bridge.paging.store import PagerStore, State, encode_episode
 from chart.clock import DAY_MS, MINUTE_MS, now_ms
-from stream.health import Health
-from stream.reader import name_of
-from stream.settings import Settings
+from stream.runtime.health import Health
+from stream.runtime.settings import Settings
+from stream.worker.reader import name_of
 
 log = structlog.get_logger(__name__)
 
@@ -58,12 +58,12 @@ class Dispatcher:
         routes: Routes,
         store: PagerStore,
         state: State,
-        couriers: Mapping[str, Courier],
+        notifiers: Mapping[str, Notifier],
         metrics: Metrics,
     ) -> None:
         self._settings, self._routes, self._store = settings, routes, store
         self._episodes, self._offsets = state
-        self._couriers, self._metrics = couriers, metrics
+        self._notifiers, self._metrics = notifiers, metrics
         self._busy: set[str] = set()  # episodes with something queued or a reminder to come
         self._unsaved: set[str] = set()
         self._unsaved_offsets: dict[str, int] = {}
@@ -151,23 +151,23 @@ class Dispatcher:
             for name, line in episode.lines.items():
                 if line.queue and (episode.episode_id, name) not in self._sending:
                     self._sending.add((episode.episode_id, name))
-                    tasks.create_task(self._send_all(episode, self._couriers[name]))
+                    tasks.create_task(self._send_all(episode, self._notifiers[name]))
             if not episode.has_work:
                 self._busy.discard(episode.episode_id)
 
-    async def _send_all(self, episode: Episode, courier: Courier) -> None:
+    async def _send_all(self, episode: Episode, notifier: Notifier) -> None:
         """Empty one episode's queue for one receiver, in order, however long it takes."""
-        line, failures = episode.lines[courier.name], 0
+        line, failures = episode.lines[notifier.name], 0
         while line.queue:
-            async with courier.slots:
-                await courier.wait_until_welcome()
-                page = self._next_page(episode, courier.name)
+            async with notifier.slots:
+                await notifier.wait_until_welcome()
+                page = self._next_page(episode, notifier.name)
                 held = page is not None and self._is_held(page)
                 if page is not None and not held:
-                    failures = 0 if await self._send(episode, page, courier) else failures + 1
+                    failures = 0 if await self._send(episode, page, notifier) else failures + 1
             if held or failures:
                 await asyncio.sleep(_HOLD_POLL_SECONDS if held else backoff_seconds(failures))
-        self._sending.discard((episode.episode_id, courier.name))
+        self._sending.discard((episode.episode_id, notifier.name))
 
     def _next_page(self, episode: Episode, name: str) -> Page | None:
         queue = episode.lines[name].queue
@@ -189,19 +189,19 @@ class Dispatcher:
         working = time.monotonic() - self._worker_moved_at < _WORKER_STOPPED_SECONDS
         return working and self._scored_until_ms < page.queued_ms + _HANDOVER_MS
 
-    async def _send(self, episode: Episode, page: Page, courier: Courier) -> bool:
-        line = episode.lines[courier.name]
+    async def _send(self, episode: Episode, page: Page, notifier: Notifier) -> bool:
+        line = episode.lines[notifier.name]
         if page.calls_someone and page.id not in line.tried:
             line.tried.append(page.id)  # stored first: if it arrives, so must the episode's end
             self._changed(episode)
             await self._save()
-        if not await courier.deliver(page, list(line.tried)):
-            self._metrics.failures.labels(courier.name).inc()
+        if not await notifier.deliver(page, list(line.tried)):
+            self._metrics.failures.labels(notifier.name).inc()
             return False
-        episode.note_delivery(courier.name, page, self._routes, now_ms())
+        episode.note_delivery(notifier.name, page, self._routes, now_ms())
         self._changed(episode)
         await self._save()
-        self._metrics.sent.labels(courier.name, page.kind).inc()
+        self._metrics.sent.labels(notifier.name, page.kind).inc()
         return True
 
     async def _keep_house(self) -> None:
@@ -225,7 +225,7 @@ class Dispatcher:
 
     def _measure_queues(self) -> None:
         now, waiting = now_ms(), Tally[str]()
-        oldest_ms = dict.fromkeys(self._couriers, now)
+        oldest_ms = dict.fromkeys(self._notifiers, now)
         for episode_id in self._busy:
             for name, line in self._episodes[episode_id].lines.items():
                 waiting[name] += len(line.queue)

@@ -18,7 +18,7 @@ FRESH_MS = 5 * MINUTE_MS
 Place = tuple[str, str | None]  # ward and bed
 
 
-class Line(Struct, array_like=True):
+class ReceiverQueue(Struct, array_like=True):
     """An episode's standing with one receiver."""
 
     queue: list[Page] = []
@@ -34,7 +34,7 @@ class Episode(Struct, array_like=True):
     answer: Action | None = None
     treating: bool = False
     remind_ms: int | None = None
-    lines: dict[str, Line] = {}
+    lines: dict[str, ReceiverQueue] = {}
     began: datetime | None = None
 
     @property
@@ -118,7 +118,7 @@ class Episode(Struct, array_like=True):
             del line.queue[0]
         return line.queue[0] if line.queue else None
 
-    def _is_needless(self, line: Line, now_ms: int) -> bool:
+    def _is_needless(self, line: ReceiverQueue, now_ms: int) -> bool:
         page, *later = line.queue
         if not page.calls_someone:
             return not line.tried
@@ -149,4 +149,4 @@ class Episode(Struct, array_like=True):
         page.began = self.began
         for name in dict.fromkeys(names):
             if page.kind in routes.receivers[name].takes:
-                self.lines.setdefault(name, Line()).queue.append(page)
+                self.lines.setdefault(name, ReceiverQueue()).queue.append(page)

@@ -7,9 +7,9 @@ from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
 from chart.clock import now_ms
-from stream.kafka import REQUEST_SECONDS, close_quickly, ensure_topics, new_consumer
-from stream.reader import name_of
-from stream.settings import Settings
+from stream.runtime.kafka import REQUEST_SECONDS, close_quickly, ensure_topics, new_consumer
+from stream.runtime.settings import Settings
+from stream.worker.reader import name_of
 
 _WAIT_MS = 100
 _SILENT_BROKER_MS = 10_000

@@ -8,16 +8,16 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from redis import RedisError
 
-from bridge.paging.courier import Courier, new_session
 from bridge.paging.dispatch import Dispatcher, Metrics
 from bridge.paging.inbox import Inbox
+from bridge.paging.notifier import Notifier, new_session
 from bridge.paging.routes import TRIAL, Routes
-from bridge.paging.store import PagerStore, TurnLostError
+from bridge.paging.store import LeaseLostError, PagerStore
 from bridge.running import binding
 from bridge.settings import PagerSettings
-from stream.health import Health, health_routes
-from stream.kafka import KAFKA_ERRORS
-from stream.store import StoreUnavailableError
+from stream.runtime.health import Health, health_routes
+from stream.runtime.kafka import KAFKA_ERRORS
+from stream.store.format import StoreUnavailableError
 
 log = structlog.get_logger(__name__)
 
@@ -39,9 +39,9 @@ async def deliver_pages(
         if TRIAL in routes.receivers:
             log.warning("silent_trial", detail="no receivers file is given: nobody will be paged")
         async with new_session() as http:
-            couriers = {n: Courier(n, to, http, store) for n, to in routes.receivers.items()}
+            notifiers = {n: Notifier(n, to, http, store) for n, to in routes.receivers.items()}
             while True:
-                await _take_turn(settings, routes, store, couriers, metrics, health)
+                await _take_turn(settings, routes, store, notifiers, metrics, health)
                 await asyncio.sleep(_RETRY_SECONDS)
     finally:
         with contextlib.suppress(RedisError):
@@ -53,7 +53,7 @@ async def _take_turn(
     settings: PagerSettings,
     routes: Routes,
     store: PagerStore,
-    couriers: dict[str, Courier],
+    notifiers: dict[str, Notifier],
     metrics: Metrics,
     health: Health,
 ) -> None:
@@ -65,11 +65,11 @@ async def _take_turn(
         metrics.active.set(1)
         inbox = Inbox(settings)
         try:
-            await Dispatcher(settings, routes, store, state, couriers, metrics).run(inbox, health)
+            await Dispatcher(settings, routes, store, state, notifiers, metrics).run(inbox, health)
         finally:
             metrics.active.set(0)
             await inbox.close()
-    except* TurnLostError:
+    except* LeaseLostError:
         log.warning("turn_lost")
     except* (RedisError, StoreUnavailableError) as errors:
         health.waiting_for = "redis"

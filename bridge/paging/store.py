@@ -11,8 +11,8 @@ from redis import RedisError
 from bridge.paging.episodes import Episode, Place
 from bridge.running import check_format
 from chart.clock import expiry_seconds
-from stream.redis_store import RedisStore
-from stream.settings import Settings
+from stream.runtime.settings import Settings
+from stream.store.redis import RedisStore
 
 FORMAT_VERSION = 1
 LEASE_MS = 5000
@@ -44,7 +44,7 @@ encode_episode = msgspec.msgpack.Encoder().encode
 _decode_episode = msgspec.msgpack.Decoder(Episode).decode
 
 
-class TurnLostError(Exception):
+class LeaseLostError(Exception):
     """Another pager has taken over, or Redis has lost the state."""
 
 
@@ -85,7 +85,7 @@ class PagerStore:
         for name, offset in offsets.items():
             fields += (_OFFSET + name.encode(), offset)
         if not self._run(_SAVE, fields):
-            raise TurnLostError
+            raise LeaseLostError
 
     def release(self) -> None:
         self._run(_RELEASE)
@@ -96,7 +96,7 @@ class PagerStore:
     def place_of(self, encounter_id: str) -> Place | None:
         """Where the worker has a patient now: a transfer raises no alert to say so."""
         while stored := self.worker.load([encounter_id], newest=1).get(encounter_id):
-            standing = stored.standing
+            standing = stored.state
             if not standing.merged_into:
                 return (standing.ward, standing.bed) if standing.ward else None
             encounter_id = standing.merged_into

@@ -113,7 +113,7 @@ def learn(
     labels, lengths = examples.labels, examples.lengths
     validation = _sample(labels, examples.validation, _VALIDATION_NEGATIVES_A_POSITIVE, random)
 
-    def exercises() -> list[Callable[[], Tensor]]:
+    def losses() -> list[Callable[[], Tensor]]:
         network.train()
         drawn = _sample(labels, examples.training, _NEGATIVES_A_POSITIVE, random)
         usual = _log_odds(labels[drawn])
@@ -126,7 +126,7 @@ def learn(
 
     best, best_epoch, best_weights = np.inf, 0, None
     rate = _LEARNING_RATE * min(1, 32 / width) ** 0.5
-    for epoch, _ in enumerate(optimise(network, exercises, epochs, rate, _WEIGHT_DECAY, random)):
+    for epoch, _ in enumerate(optimise(network, losses, epochs, rate, _WEIGHT_DECAY, random)):
         logits = evaluate(network, score, lengths, validation) + _log_odds(labels[validation])
         if (found := float(_cross_entropy(torch.from_numpy(logits), labels[validation]))) < best:
             best, best_epoch, best_weights = found, epoch, deepcopy(network.state_dict())

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from chart.clock import HOUR_MS
-from chart.cohort.cohort import Cohort, spans
 from chart.errors import UnusableError
 from chart.events import ADULT_AGE
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
+from cohort.cohort import Cohort, spans
 from model.features import KNOT_QUANTILES, Features
 from model.measures import Outcomes
 

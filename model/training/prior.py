@@ -26,7 +26,7 @@ def points(charts: Charts) -> np.ndarray:
     total = np.zeros(len(charts))
     for system in _POINTS:
         earned = [
-            np.interp(charts.latest(BY_NAME[name].index, _VALID_HOURS), *scale)
+            np.interp(charts.latest(BY_NAME[name].id, _VALID_HOURS), *scale)
             for name, scale in system.items()
         ]
         total += np.nan_to_num(earned).max(axis=0)

@@ -7,13 +7,13 @@ import numpy as np
 
 from model.features import Features
 from model.network import StreamingNetwork, Widths
-from model.training import feeds, prior, teacher
+from model.training import augmentation, prior, teacher
 from model.training.charts import Charts
-from model.training.loop import Exercise, optimise
+from model.training.loop import Loss, optimise
 from model.training.simulated import simulate
 from model.training.student import Labelled, any_feed, open_hours, predict, two_feeds
 
-_Lesson = Callable[[StreamingNetwork, Labelled, np.random.Generator], list[Exercise]]
+_Objective = Callable[[StreamingNetwork, Labelled, np.random.Generator], list[Loss]]
 
 _LABELLINGS = 3
 _LEARNING_RATE = 4e-3
@@ -66,23 +66,23 @@ def fit_network(
     copied = ~controls | (random.random(charts.stays) < _LOOKALIKE_CONTROLS_A_CASE * a_case)
     originals, _ = charts.take(np.flatnonzero(copied))
     real = label(charts)
-    lookalikes = label(feeds.lookalikes(originals, features.spread.numpy(), random))
+    lookalikes = label(augmentation.lookalikes(originals, features.spread.numpy(), random))
     simulated = label(simulate(_SIMULATED_STAYS, random))
-    lessons: list[tuple[_Lesson, Labelled, np.ndarray | float]] = [  # with each stay's chance
+    objectives: list[tuple[_Objective, Labelled, np.ndarray | float]] = [  # with each stay's chance
         (any_feed, real, np.where(controls, _CONTROLS_A_CASE * a_case, 1)),
         (open_hours, real, 0.5),
         (any_feed, lookalikes, 0.4),
         (two_feeds, simulated, 0.25),
     ]
 
-    def exercises() -> list[Exercise]:
+    def losses() -> list[Loss]:
         return [
-            exercise
-            for lesson, stays, chances in lessons
-            for exercise in lesson(network, stays.draw(chances, random), random)
+            loss
+            for lesson, stays, chances in objectives
+            for loss in lesson(network, stays.draw(chances, random), random)
         ]
 
     network.requires_grad_().train()
-    for _ in optimise(network, exercises, epochs, _LEARNING_RATE, _WEIGHT_DECAY, random):
+    for _ in optimise(network, losses, epochs, _LEARNING_RATE, _WEIGHT_DECAY, random):
         advance()
     return network.eval().requires_grad_(False)

@@ -72,7 +72,7 @@ def simulate(stays: int, random: np.random.Generator) -> Charts:
 
     values = np.full((stays, _MAX_HOURS, len(VARIABLES)), np.nan, np.float32)
     for name, column in columns.items():
-        values[..., BY_NAME[name].index] = column.clip(*BY_NAME[name].possible)
+        values[..., BY_NAME[name].id] = column.clip(*BY_NAME[name].possible)
     last_hour = np.where(chance(0.1), _MAX_HOURS, falls_ill.clip(min=0) + each(8, 36))
     stay, hours = np.nonzero(hour < last_hour)
     return Charts(values[stay, hours], stay, hours, hours.astype(float), np.full(stays, np.inf))

@@ -1,6 +1,6 @@
 """Teaches the network its teacher's log-odds, on charts as good and poor feeds would send them.
 
-Each kind of lesson is a function that draws one epoch's batches from labelled charts.
+Each kind of labelled is a function that draws one epoch's batches from labelled charts.
 """
 
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from model.network import StreamingNetwork
-from model.training import feeds, prior
+from model.training import augmentation, prior
 from model.training.charts import Charts
-from model.training.loop import Exercise
+from model.training.loop import Loss
 
 _STAYS_A_BATCH = 48
 _ROWS_A_BATCH = 30 * _STAYS_A_BATCH  # roughly; a constant, so that every row counts the same
@@ -75,11 +75,11 @@ def predict(network: StreamingNetwork, charts: Charts) -> np.ndarray:
 
 
 def any_feed(
-    network: StreamingNetwork, lesson: Labelled, random: np.random.Generator
-) -> list[Exercise]:
+    network: StreamingNetwork, labelled: Labelled, random: np.random.Generator
+) -> list[Loss]:
     """Follow the teacher. Where outcomes are known, also cross the threshold only in cases."""
-    feed = _Feed.of(network, feeds.as_from_any_feed(lesson.charts, random))
-    outcomes = lesson.charts.outcomes
+    feed = _Feed.of(network, augmentation.as_from_any_feed(labelled.charts, random))
+    outcomes = labelled.charts.outcomes
     a_control = _CASES_A_CONTROL * outcomes.cases.sum() / max(outcomes.controls.sum(), 1)
     costs = torch.from_numpy(a_control * outcomes.controls - outcomes.cases).float()
     stay, judged = torch.from_numpy(outcomes.stay), torch.from_numpy(outcomes.judged)
@@ -90,38 +90,38 @@ def any_feed(
         sharpened = (5 * logits.clamp(max=6)).exp() * judged[rows]
         peaks = torch.full((len(numbers),), 1e-9).index_add(0, own, sharpened).log() / 5
         crossings = costs[numbers] @ torch.sigmoid(3 * (peaks - _PEAK_PIVOT))
-        return (lesson.errors(logits, rows).sum() + _PEAK_WEIGHT * crossings) / _ROWS_A_BATCH
+        return (labelled.errors(logits, rows).sum() + _PEAK_WEIGHT * crossings) / _ROWS_A_BATCH
 
     return [partial(loss, stays) for stays in feed.charts.batches(_STAYS_A_BATCH)]
 
 
 def two_feeds(
-    network: StreamingNetwork, lesson: Labelled, random: np.random.Generator
-) -> list[Exercise]:
+    network: StreamingNetwork, labelled: Labelled, random: np.random.Generator
+) -> list[Loss]:
     """Give a patient the same risk whether charted hourly or on rounds, artefacts and all."""
-    hourly = _Feed.of(network, lesson.charts)
-    on_rounds = _Feed.of(network, feeds.as_on_rounds(lesson.charts, random))
+    hourly = _Feed.of(network, labelled.charts)
+    on_rounds = _Feed.of(network, augmentation.as_on_rounds(labelled.charts, random))
 
     def loss(stays: np.ndarray) -> Tensor:
         (dense, all_rows), (sparse, rows) = hourly.score(stays), on_rounds.score(stays)
-        same_hours = torch.zeros(len(lesson.charts)).index_put((all_rows,), dense)[rows]
+        same_hours = torch.zeros(len(labelled.charts)).index_put((all_rows,), dense)[rows]
         apart = functional.smooth_l1_loss(sparse, same_hours, reduction="sum", beta=0.05)
-        errors = lesson.errors(dense, all_rows).sum() + lesson.errors(sparse, rows).sum()
+        errors = labelled.errors(dense, all_rows).sum() + labelled.errors(sparse, rows).sum()
         return (errors / 2 + _STEADINESS * apart) / _ROWS_A_BATCH
 
     return [partial(loss, stays) for stays in on_rounds.charts.batches(_STAYS_A_BATCH)]
 
 
 def open_hours(
-    network: StreamingNetwork, lesson: Labelled, random: np.random.Generator
-) -> list[Exercise]:
+    network: StreamingNetwork, labelled: Labelled, random: np.random.Generator
+) -> list[Loss]:
     """Do not take fright at a half-filled hour. Early in a stay it is most of the chart."""
-    steps = random.geometric(1 / _MEAN_OPENING_STEPS, lesson.charts.stays)
-    kept = lesson.charts.position < steps[lesson.charts.stay]
-    charts, targets = lesson.charts.keep(kept), lesson.targets[kept]
+    steps = random.geometric(1 / _MEAN_OPENING_STEPS, labelled.charts.stays)
+    kept = labelled.charts.position < steps[labelled.charts.stay]
+    charts, targets = labelled.charts.keep(kept), labelled.targets[kept]
     is_open = np.diff(charts.stay, append=-1) != 0
     awaited = is_open * random.random(len(charts))
-    charts = feeds.patchy(charts, awaited, random)
+    charts = augmentation.patchy(charts, awaited, random)
     before = np.minimum(targets, np.where(charts.position > 0, np.roll(targets, 1), -1))
     targets = np.maximum(targets + awaited * (before - targets), prior.floor(charts))
     opening, feed = Labelled(charts, targets), _Feed.of(network, charts)

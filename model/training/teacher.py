@@ -56,7 +56,7 @@ def tabulate(charts: Charts, features: Features) -> np.ndarray:
     """The network's features, and ratios that trees are slow to find."""
 
     def latest(name: str) -> np.ndarray:
-        return charts.latest(BY_NAME[name].index, 48)
+        return charts.latest(BY_NAME[name].id, 48)
 
     ratios = [latest(upper) / latest(lower) for upper, lower in _RATIOS]
     return np.column_stack([charts.read(features).numpy(), *ratios])

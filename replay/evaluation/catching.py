@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alerts.policy import Policy
-from replay.evaluation.course import MODEL, RECENT_HOURS, Course, Figures, median, ratio
+from replay.evaluation.evaluation import MODEL, RECENT_HOURS, Evaluation, Figures, median, ratio
 from replay.evaluation.ranking import thin
 from replay.evaluation.resampling import Resampler
 
@@ -24,47 +24,47 @@ def with_interval(
     return {name: ratio(part.sum(), whole.sum()), f"{name}_interval": resampler.ratio(part, whole)}
 
 
-def burden(course: Course, resampler: Resampler) -> Figures:
+def burden(evaluation: Evaluation, resampler: Resampler) -> Figures:
     """The figures that need no onsets."""
-    alerted = np.isfinite(course.first_alert_hours)
+    alerted = np.isfinite(evaluation.first_alert_hours)
     return {
-        "patient_days": course.days.sum(),
-        "pages": course.pages.sum(),
+        "patient_days": evaluation.days.sum(),
+        "pages": evaluation.pages.sum(),
         "stays_alerted": alerted.sum(),
         **with_interval("stays_alerted_share", alerted, np.ones_like(alerted), resampler),
-        **with_interval("alerts_per_patient_day", course.pages, course.days, resampler),
+        **with_interval("alerts_per_patient_day", evaluation.pages, evaluation.days, resampler),
     }
 
 
-def catching(course: Course, resampler: Resampler) -> Figures:
-    septic, caught, false = course.septic, course.caught, course.falsely_alerted
-    raised = course.alert_events("raised")
-    ahead = course.outcomes.hours_to_onset[raised]
-    timely = course.per_stay(raised[(ahead > 0) & (ahead <= RECENT_HOURS)])
+def catching(evaluation: Evaluation, resampler: Resampler) -> Figures:
+    septic, caught, false = evaluation.septic, evaluation.caught, evaluation.falsely_alerted
+    raised = evaluation.alert_events("raised")
+    ahead = evaluation.outcomes.hours_to_onset[raised]
+    timely = evaluation.per_stay(raised[(ahead > 0) & (ahead <= RECENT_HOURS)])
     return {
         "septic_stays": septic.sum(),
         "control_stays": (~septic).sum(),
         "caught": caught.sum(),
         "alerted_only_after_onset": (
-            septic & ~caught & np.isfinite(course.first_alert_hours)
+            septic & ~caught & np.isfinite(evaluation.first_alert_hours)
         ).sum(),
         "controls_alerted": false.sum(),
         **with_interval("caught_share", caught, septic, resampler),
-        **with_interval("caught_in_last_day_share", course.caught_recently, septic, resampler),
+        **with_interval("caught_in_last_day_share", evaluation.caught_recently, septic, resampler),
         **with_interval("controls_alerted_share", false, ~septic, resampler),
         **with_interval("ppv", caught, caught | false, resampler),
-        **with_interval("episode_ppv", timely, course.per_stay(raised[ahead > 0]), resampler),
+        **with_interval("episode_ppv", timely, evaluation.per_stay(raised[ahead > 0]), resampler),
         "number_needed_to_evaluate": ratio((caught | false).sum(), caught.sum()),
     }
 
 
-def lead_time(course: Course, resampler: Resampler) -> Figures:
-    leads = course.lead_hours[course.caught]
+def lead_time(evaluation: Evaluation, resampler: Resampler) -> Figures:
+    leads = evaluation.lead_hours[evaluation.caught]
     quartiles = np.quantile(leads, [0.25, 0.5, 0.75]) if len(leads) else [np.nan] * 3
     counts, edges = np.histogram(leads, _LEAD_EDGES_HOURS)
     return {
         "median_hours": quartiles[1],
-        "median_hours_interval": resampler.median(course.lead_hours),
+        "median_hours_interval": resampler.median(evaluation.lead_hours),
         "lower_quartile_hours": quartiles[0],
         "upper_quartile_hours": quartiles[2],
         "at_least": [
@@ -72,7 +72,7 @@ def lead_time(course: Course, resampler: Resampler) -> Figures:
                 "hours": hours,
                 "share_of_caught": ratio((leads >= hours).sum(), len(leads)),
                 **with_interval(
-                    "share_of_septic", course.lead_hours >= hours, course.septic, resampler
+                    "share_of_septic", evaluation.lead_hours >= hours, evaluation.septic, resampler
                 ),
             }
             for hours in LEAD_MARKS_HOURS
@@ -89,30 +89,30 @@ def with_threshold(policy: Policy, upper: float) -> Policy:
     return replace(policy, upper=upper, lower=min(upper, policy.lower * (upper / policy.upper)))
 
 
-def thresholds(course: Course, policy: Policy) -> list[Figures]:
+def thresholds(evaluation: Evaluation, policy: Policy) -> list[Figures]:
     """What the same policy would have done at other thresholds."""
     rows = []
     for factor in _THRESHOLD_FACTORS:
         if (upper := policy.upper * factor) >= 1:
             break
-        first_hours = course.first_hours(course.replayed.risk >= np.float64(upper))
-        pages = course.pages_under(with_threshold(policy, upper)).sum()
+        first_hours = evaluation.first_hours(evaluation.replayed.risk >= np.float64(upper))
+        pages = evaluation.pages_under(with_threshold(policy, upper)).sum()
         row = {
             "threshold": upper,
             "in_use": factor == 1,
             "stays_alerted_share": np.isfinite(first_hours).mean(),
-            "alerts_per_patient_day": pages / course.days.sum(),
+            "alerts_per_patient_day": pages / evaluation.days.sum(),
         }
-        if course.cohort.labelled:
-            lead_hours = course.lead(first_hours)
+        if evaluation.cohort.labelled:
+            lead_hours = evaluation.lead(first_hours)
             caught, false = (
                 (~np.isnan(lead_hours)).sum(),
-                np.isfinite(first_hours[~course.septic]).sum(),
+                np.isfinite(first_hours[~evaluation.septic]).sum(),
             )
             row |= {
-                "caught_share": ratio(caught, course.septic.sum()),
+                "caught_share": ratio(caught, evaluation.septic.sum()),
                 "median_lead_hours": median(lead_hours),
-                "controls_alerted_share": ratio(false, (~course.septic).sum()),
+                "controls_alerted_share": ratio(false, (~evaluation.septic).sum()),
                 "ppv": ratio(caught, caught + false),
                 "number_needed_to_evaluate": ratio(caught + false, caught),
             }
@@ -120,14 +120,14 @@ def thresholds(course: Course, policy: Policy) -> list[Figures]:
     return rows
 
 
-def equal_burden(course: Course, policy: Policy, resampler: Resampler) -> Figures:
+def equal_burden(evaluation: Evaluation, policy: Policy, resampler: Resampler) -> Figures:
     """The model beside the bedside scores, inside the window in which controls are observed."""
-    outcomes = course.outcomes
+    outcomes = evaluation.outcomes
     cases, controls = outcomes.cases, outcomes.controls
     if not (cases.any() and controls.any()):
         return {"cases": cases.sum(), "caught_at_10_percent": None, "curves": {}, "cutoffs": []}
-    risk = course.replayed.risk
-    peaks = {name: outcomes.peaks(scores) for name, scores in course.scores.items()}
+    risk = evaluation.replayed.risk
+    peaks = {name: outcomes.peaks(scores) for name, scores in evaluation.scores.items()}
     ranked_controls = np.append(np.sort(peaks[MODEL][controls])[::-1], -np.inf)
     in_use = (ranked_controls >= policy.upper).sum()
     nearest = {name: _nearest_cutoff(peaks[name][controls], in_use) for name in USUAL_CUTOFFS}

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from chart.clock import HORIZON_HOURS, HOUR_MS
-from chart.splits import is_test
 from chart.variables import BY_NAME, VARIABLES
+from cohort.splits import is_test
 from model.measures import WINDOW_HOURS
-from replay.evaluation.course import Course
+from replay.evaluation.evaluation import Evaluation
 
 _FEW_CASES = 100
 _NOTABLE_SHARE = 0.1
@@ -19,21 +19,21 @@ _CORE_VITALS = ("HR", "Temp", "Resp", "SBP", "O2Sat")
 _PHYSIONET_ID = r"^p[01]\d{5}$"
 
 
-def cautions(course: Course, shipped_model: bool) -> list[str]:
-    found = list(_of_outcomes(course) if course.cohort.labelled else [])
-    if shipped_model and course.cohort.labelled:
-        ids = course.cohort.stays["encounter_id"]
+def cautions(evaluation: Evaluation, shipped_model: bool) -> list[str]:
+    found = list(_of_outcomes(evaluation) if evaluation.cohort.labelled else [])
+    if shipped_model and evaluation.cohort.labelled:
+        ids = evaluation.cohort.stays["encounter_id"]
         if ids.str.contains(_PHYSIONET_ID).all() and not all(map(is_test, ids)):
             found.insert(
                 0,
                 "These look like PhysioNet 2019 stays, on which the shipped model was trained, so"
                 " the figures flatter it. Give --split test to keep only those it has not seen.",
             )
-    return [*found, *_of_charts(course)]
+    return [*found, *_of_charts(evaluation)]
 
 
-def _of_outcomes(course: Course) -> Iterator[str]:
-    septic, outcomes = course.septic, course.outcomes
+def _of_outcomes(evaluation: Evaluation) -> Iterator[str]:
+    septic, outcomes = evaluation.septic, evaluation.outcomes
     if septic.sum() < _FEW_CASES:
         yield (
             f"The number of septic stays, {septic.sum()}, is too small to decide on. Aim for"
@@ -46,7 +46,7 @@ def _of_outcomes(course: Course) -> Iterator[str]:
             f"{septic.mean():.0%} of stays are septic. If cases were picked on purpose, the"
             " predictive value and the calibration will not hold on a ward."
         )
-    onset_hours, first_events = outcomes.onset_hours[septic], course.cohort.first_events
+    onset_hours, first_events = outcomes.onset_hours[septic], evaluation.cohort.first_events
     first_hours, last_hours = (
         outcomes.hours[first_events[:-1]],
         outcomes.hours[first_events[1:] - 1],
@@ -70,7 +70,7 @@ def _of_outcomes(course: Course) -> Iterator[str]:
             f"In {cut:.0%} of septic stays, the record ends over {HORIZON_HOURS} hours before"
             " onset. Check that onsets and observations are in the same time zone."
         )
-    events, variables = course.cohort.events, course.cohort.entries["variable"].unique()
+    events, variables = evaluation.cohort.events, evaluation.cohort.entries["variable"].unique()
     has_labs = any(not VARIABLES[index].bedside for index in variables)
     if has_labs and events["available_ms"].equals(events["time_ms"], check_names=False):
         yield (
@@ -79,14 +79,14 @@ def _of_outcomes(course: Course) -> Iterator[str]:
         )
 
 
-def _of_charts(course: Course) -> Iterator[str]:
-    cohort = course.cohort
+def _of_charts(evaluation: Evaluation) -> Iterator[str]:
+    cohort = evaluation.cohort
     variable_of = cohort.entries["variable"].to_numpy()[cohort.entry_of]
     stay_starts = cohort.offsets[cohort.first_events[:-1]]
     lacking = [
         variable
         for variable in map(BY_NAME.__getitem__, _CORE_VITALS)
-        if np.logical_or.reduceat(variable_of == variable.index, stay_starts).mean() < 0.5
+        if np.logical_or.reduceat(variable_of == variable.id, stay_starts).mean() < 0.5
     ]
     if lacking:
         yield (

@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from replay.evaluation.catching import with_interval
-from replay.evaluation.course import Course, Figures, median
+from replay.evaluation.evaluation import Evaluation, Figures, median
 from replay.evaluation.ranking import Ranking
 from replay.evaluation.resampling import Resampler, interval
 
@@ -17,63 +17,65 @@ _OLDEST = "80 and over"
 _POOLED = "Smaller groups together"
 
 
-def groups(course: Course, resampler: Resampler) -> dict[str, Figures]:
-    stays = course.cohort.stays
+def groups(evaluation: Evaluation, resampler: Resampler) -> dict[str, Figures]:
+    stays = evaluation.cohort.stays
     age = pl.coalesce(
         *(pl.when(pl.col("age") < limit).then(pl.lit(band)) for limit, band in _AGE_BANDS.items()),
         pl.when(pl.col("age").is_not_null()).then(pl.lit(_OLDEST)),
     )
     columns = stays.select("sex", age.alias("age"), pl.selectors.matches("^(hospital$|by )"))
     return {
-        column.name.removeprefix("by "): _by(column.fill_null("Unknown"), course, resampler)
+        column.name.removeprefix("by "): _by(column.fill_null("Unknown"), evaluation, resampler)
         for column in columns
         if column.count()
     }
 
 
-def _by(column: pl.Series, course: Course, resampler: Resampler) -> Figures:
+def _by(column: pl.Series, evaluation: Evaluation, resampler: Resampler) -> Figures:
     sizes = (
-        pl.DataFrame({"name": column, "septic": course.septic})
+        pl.DataFrame({"name": column, "septic": evaluation.septic})
         .group_by("name")
         .agg(pl.len(), pl.col("septic").sum())
         .sort("len", "name", descending=[True, False])
     )
-    shown = [name for name, *counts in sizes.rows() if _is_large(course, *counts)][:MOST_GROUPS]
+    shown = [name for name, *counts in sizes.rows() if _is_large(evaluation, *counts)][:MOST_GROUPS]
     bands = [*_AGE_BANDS.values(), _OLDEST]
     shown.sort(key=lambda name: (bands.index(name) if name in bands else len(bands), name))
     members = [(name, (column == name).to_numpy()) for name in shown]
     rest, withheld = ~column.is_in(shown).to_numpy(), len(sizes) - len(shown)
-    if _is_large(course, rest.sum(), course.septic[rest].sum()):
+    if _is_large(evaluation, rest.sum(), evaluation.septic[rest].sum()):
         members, withheld = [*members, (_POOLED, rest)], 0
     return {
-        "shown": [{"name": name, **_figures(own, course, resampler)} for name, own in members],
+        "shown": [{"name": name, **_figures(own, evaluation, resampler)} for name, own in members],
         "withheld": withheld,
     }
 
 
-def _is_large(course: Course, stays: int, septic: int) -> bool:
-    return (min(septic, stays - septic) if course.cohort.labelled else stays) >= SMALLEST_GROUP
+def _is_large(evaluation: Evaluation, stays: int, septic: int) -> bool:
+    return (min(septic, stays - septic) if evaluation.cohort.labelled else stays) >= SMALLEST_GROUP
 
 
-def _figures(own: NDArray[np.bool_], course: Course, resampler: Resampler) -> Figures:
+def _figures(own: NDArray[np.bool_], evaluation: Evaluation, resampler: Resampler) -> Figures:
     figures = {
         "stays": own.sum(),
-        "stays_alerted_share": np.isfinite(course.first_alert_hours[own]).mean(),
-        **with_interval("alerts_per_patient_day", course.pages * own, course.days * own, resampler),
+        "stays_alerted_share": np.isfinite(evaluation.first_alert_hours[own]).mean(),
+        **with_interval(
+            "alerts_per_patient_day", evaluation.pages * own, evaluation.days * own, resampler
+        ),
     }
-    if not course.cohort.labelled:
+    if not evaluation.cohort.labelled:
         return figures
-    outcomes, septic = course.outcomes, course.septic
+    outcomes, septic = evaluation.outcomes, evaluation.septic
     judged = outcomes.judged & own[outcomes.stay]
-    ranking = Ranking(course.replayed.risk[judged], outcomes.positive[judged])
+    ranking = Ranking(evaluation.replayed.risk[judged], outcomes.positive[judged])
     resampled = ranking.resampled_auroc(outcomes.stay[judged], len(own), resampler)
-    false = course.falsely_alerted & own
+    false = evaluation.falsely_alerted & own
     return {
         **figures,
         "septic_stays": (septic & own).sum(),
-        **with_interval("caught_share", course.caught & own, septic & own, resampler),
+        **with_interval("caught_share", evaluation.caught & own, septic & own, resampler),
         **with_interval("controls_alerted_share", false, ~septic & own, resampler),
-        "median_lead_hours": median(course.lead_hours[own]),
+        "median_lead_hours": median(evaluation.lead_hours[own]),
         "auroc": ranking.auroc,
         "auroc_interval": interval(resampled),
     }

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from replay.evaluation.course import MODEL, Course, Figures, Floats, ratio
+from replay.evaluation.evaluation import MODEL, Evaluation, Figures, Floats, ratio
 from replay.evaluation.resampling import Resampler, interval
 
 _LEVELS = 400  # scores are resampled in this many steps, which moves an AUROC by under 0.001
@@ -71,14 +71,14 @@ def thin(rising: NDArray[Any], points: int = _CURVE_POINTS) -> NDArray[np.intp]:
     return np.unique([*spread, len(rising) - 1])
 
 
-def discrimination(course: Course, resampler: Resampler) -> dict[str, Figures]:
-    judged = course.outcomes.judged
-    positive, stay = course.outcomes.positive[judged], course.outcomes.stay[judged]
+def discrimination(evaluation: Evaluation, resampler: Resampler) -> dict[str, Figures]:
+    judged = evaluation.outcomes.judged
+    positive, stay = evaluation.outcomes.positive[judged], evaluation.outcomes.stay[judged]
     figures: dict[str, Figures] = {}
     resampled = {}
-    for name, scores in course.scores.items():
+    for name, scores in evaluation.scores.items():
         ranking = Ranking(scores[judged], positive)
-        resampled[name] = ranking.resampled_auroc(stay, len(course.septic), resampler)
+        resampled[name] = ranking.resampled_auroc(stay, len(evaluation.septic), resampler)
         figures[name] = {
             "auroc": ranking.auroc,
             "auroc_interval": interval(resampled[name]),
@@ -91,11 +91,11 @@ def discrimination(course: Course, resampler: Resampler) -> dict[str, Figures]:
     return figures
 
 
-def calibration(course: Course, resampler: Resampler) -> Figures:
-    outcomes = course.outcomes
+def calibration(evaluation: Evaluation, resampler: Resampler) -> Figures:
+    outcomes = evaluation.outcomes
     judged = outcomes.judged
     risk, positive, stay = (
-        course.replayed.risk[judged],
+        evaluation.replayed.risk[judged],
         outcomes.positive[judged],
         outcomes.stay[judged],
     )
@@ -105,7 +105,8 @@ def calibration(course: Course, resampler: Resampler) -> Figures:
     for number in np.flatnonzero(np.bincount(level)):
         own = level == number
         counts = [
-            np.bincount(stay[kind], minlength=len(course.septic)) for kind in (own & positive, own)
+            np.bincount(stay[kind], minlength=len(evaluation.septic))
+            for kind in (own & positive, own)
         ]
         bins.append(
             {
@@ -118,7 +119,7 @@ def calibration(course: Course, resampler: Resampler) -> Figures:
     return {
         "events": len(risk),
         "positive_events": positive.sum(),
-        "predicted_over_observed": outcomes.calibration_ratio(course.replayed.risk),
+        "predicted_over_observed": outcomes.calibration_ratio(evaluation.replayed.risk),
         "bins": bins,
     }
 

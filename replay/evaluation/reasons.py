@@ -10,7 +10,7 @@ from alerts.record import decode_alert
 from chart.clock import HOUR_MS
 from chart.contribution import Basis
 from chart.variables import BY_NAME
-from replay.evaluation.course import Course, Figures
+from replay.evaluation.evaluation import Evaluation, Figures
 from replay.evaluation.ranking import thin
 
 _CHARTED = ("HR", "Temp", "Resp", "SBP")
@@ -19,9 +19,9 @@ _POINTS = 200
 _MOST_ALERTS = 12
 
 
-def importance(course: Course) -> list[Figures]:
+def importance(evaluation: Evaluation) -> list[Figures]:
     """Each variable's share of the reasons that raised alerts gave, largest first."""
-    shares = course.replayed.shares
+    shares = evaluation.replayed.shares
     whole = sum(shares.values()) or 1
     rows = []
     for name in sorted({name for name, _ in shares}):
@@ -31,22 +31,26 @@ def importance(course: Course) -> list[Figures]:
     return sorted(rows, key=lambda row: -row["share"])
 
 
-def examples(course: Course) -> dict[str, Figures]:
+def examples(evaluation: Evaluation) -> dict[str, Figures]:
     """A typical stay of each kind, never the best: the one with the middle lead time or length."""
-    first_hours, onset_hours = course.first_alert_hours, course.outcomes.onset_hours
-    had_warning_time = course.first_hours(course.outcomes.hours_to_onset > 0) < np.inf
-    kinds = {"alerted": (np.isfinite(first_hours), course.days, first_hours)}
-    if course.cohort.labelled:
+    first_hours, onset_hours = evaluation.first_alert_hours, evaluation.outcomes.onset_hours
+    had_warning_time = evaluation.first_hours(evaluation.outcomes.hours_to_onset > 0) < np.inf
+    kinds = {"alerted": (np.isfinite(first_hours), evaluation.days, first_hours)}
+    if evaluation.cohort.labelled:
         kinds = {
-            "caught": (course.caught, course.lead_hours, onset_hours),
-            "missed": (course.septic & ~course.caught & had_warning_time, onset_hours, onset_hours),
-            "falsely_alerted": (course.falsely_alerted, course.days, first_hours),
+            "caught": (evaluation.caught, evaluation.lead_hours, onset_hours),
+            "missed": (
+                evaluation.septic & ~evaluation.caught & had_warning_time,
+                onset_hours,
+                onset_hours,
+            ),
+            "falsely_alerted": (evaluation.falsely_alerted, evaluation.days, first_hours),
         }
     told = {}
     for kind, (members, measure, focus_hours) in kinds.items():
         if members.any():
             stay = _middle(members, measure)
-            told[kind] = _timeline(course, stay, focus_hours[stay])
+            told[kind] = _timeline(evaluation, stay, focus_hours[stay])
     return told
 
 
@@ -55,16 +59,19 @@ def _middle(members: NDArray[np.bool_], measure: NDArray[np.float64]) -> int:
     return int(stays[np.argsort(measure[stays], kind="stable")[len(stays) // 2]])
 
 
-def _timeline(course: Course, stay: int, focus_hours: float) -> Figures:
+def _timeline(evaluation: Evaluation, stay: int, focus_hours: float) -> Figures:
     """Hours count from the stay's start, and it carries no id or date."""
-    cohort, all_hours = course.cohort, course.outcomes.hours
+    cohort, all_hours = evaluation.cohort, evaluation.outcomes.hours
     rows = np.arange(cohort.first_events[stay], cohort.first_events[stay + 1])
     start = max(
-        0, min(focus_hours - _HOURS_BEFORE, course.first_alert_hours[stay] - 6, all_hours[rows[-1]])
+        0,
+        min(
+            focus_hours - _HOURS_BEFORE, evaluation.first_alert_hours[stay] - 6, all_hours[rows[-1]]
+        ),
     )
     end = max(focus_hours + _HOURS_AFTER, start + _HOURS_BEFORE)
     rows = rows[(all_hours[rows] >= start) & (all_hours[rows] <= end)]
-    alerts = course.replayed.alerts.filter(pl.col("event").is_in(rows.tolist()))
+    alerts = evaluation.replayed.alerts.filter(pl.col("event").is_in(rows.tolist()))
     shown = np.union1d(rows[thin(all_hours[rows], _POINTS)], alerts["event"].to_numpy())
 
     readings = (
@@ -76,20 +83,20 @@ def _timeline(course: Course, stay: int, focus_hours: float) -> Figures:
     )
     vitals = {}
     for name in _CHARTED:
-        own = readings.filter(variable=BY_NAME[name].index)
+        own = readings.filter(variable=BY_NAME[name].id)
         if len(own):
             own = own[thin(own["hours"].to_numpy(), _POINTS)]
             vitals[name] = {"hours": own["hours"].to_list(), "values": own["value"].to_list()}
     return {
-        "onset_hours": course.outcomes.onset_hours[stay],
-        "lead_hours": course.lead_hours[stay],
+        "onset_hours": evaluation.outcomes.onset_hours[stay],
+        "lead_hours": evaluation.lead_hours[stay],
         "hours": all_hours[shown],
-        "risk": course.replayed.risk[shown],
+        "risk": evaluation.replayed.risk[shown],
         "alerts": [
             {
                 "hours": all_hours[event],
                 "kind": kind,
-                "risk": course.replayed.risk[event],
+                "risk": evaluation.replayed.risk[event],
                 "reasons": [c.text for c in decode_alert(text).contributors[:3]],
             }
             for event, kind, text in alerts.head(_MOST_ALERTS).rows()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from replay.evaluation.course import Floats, ratio
+from replay.evaluation.evaluation import Floats, ratio
 
 RESAMPLES = 500
 _AT_ONCE = 50

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from chart.cohort.cohort import Cohort
-from replay.drive import Replayed
+from cohort.cohort import Cohort
 from replay.evaluation import catching, ranking, reasons
 from replay.evaluation.cautions import cautions
-from replay.evaluation.course import MODEL, Course, Figures
+from replay.evaluation.evaluation import MODEL, Evaluation, Figures
 from replay.evaluation.groups import groups
 from replay.evaluation.resampling import Resampler
-from stream.engine import Engine
+from replay.runner import Replayed
+from stream.engine.engine import Engine
 
 VERSION = 1
 NO_ONSETS = (
@@ -24,7 +24,7 @@ NO_ONSETS = (
 
 def summarise(cohort: Cohort, replayed: Replayed, engine: Engine, shipped_model: bool) -> Figures:
     """Plain JSON values. A figure that cannot be measured is None or, without onsets, absent."""
-    course = Course.of_scored(cohort, replayed)
+    evaluation = Evaluation.of_scored(cohort, replayed)
     kinds = replayed.alerts["kind"]
     summary: Figures = {
         "version": VERSION,
@@ -32,16 +32,16 @@ def summarise(cohort: Cohort, replayed: Replayed, engine: Engine, shipped_model:
         "usual_risk": engine.usual_risk,
         "policy": asdict(engine.policy),
         "stays": len(cohort.stays),
-        "scored_stays": len(course.cohort.stays),
+        "scored_stays": len(evaluation.cohort.stays),
         "events": len(cohort.events),
         "values": len(cohort.entry_of),
         "labelled": cohort.labelled,
         "alerts": {kind: (kinds == kind).sum() for kind in ("raised", "escalated", "cleared")},
         "warnings": [] if cohort.labelled else [NO_ONSETS],
     }
-    if len(course.cohort.stays):
-        summary["warnings"] += cautions(course, shipped_model)
-        summary |= _measure(course, engine)
+    if len(evaluation.cohort.stays):
+        summary["warnings"] += cautions(evaluation, shipped_model)
+        summary |= _measure(evaluation, engine)
     else:
         summary["warnings"].append("Every patient is under 18, and none was scored.")
     summary |= {
@@ -52,27 +52,27 @@ def summarise(cohort: Cohort, replayed: Replayed, engine: Engine, shipped_model:
     return {name: _plain(value) for name, value in summary.items()}
 
 
-def _measure(course: Course, engine: Engine) -> Figures:
-    resampler = Resampler(len(course.cohort.stays))
-    figures = catching.burden(course, resampler)
-    if course.cohort.labelled:
-        discrimination = ranking.discrimination(course, resampler)
+def _measure(evaluation: Evaluation, engine: Engine) -> Figures:
+    resampler = Resampler(len(evaluation.cohort.stays))
+    figures = catching.burden(evaluation, resampler)
+    if evaluation.cohort.labelled:
+        discrimination = ranking.discrimination(evaluation, resampler)
         figures |= {
-            **catching.catching(course, resampler),
-            "lead_time": catching.lead_time(course, resampler),
+            **catching.catching(evaluation, resampler),
+            "lead_time": catching.lead_time(evaluation, resampler),
             "auroc": discrimination[MODEL]["auroc"],
             "auroc_interval": discrimination[MODEL]["auroc_interval"],
             "news2_auroc": discrimination["NEWS2"]["auroc"],
             "news2_auroc_interval": discrimination["NEWS2"]["auroc_interval"],
             "discrimination": discrimination,
-            "calibration": ranking.calibration(course, resampler),
-            "equal_burden": catching.equal_burden(course, engine.policy, resampler),
+            "calibration": ranking.calibration(evaluation, resampler),
+            "equal_burden": catching.equal_burden(evaluation, engine.policy, resampler),
         }
     return figures | {
-        "thresholds": catching.thresholds(course, engine.policy),
-        "groups": groups(course, resampler),
-        "importance": reasons.importance(course),
-        "examples": reasons.examples(course),
+        "thresholds": catching.thresholds(evaluation, engine.policy),
+        "groups": groups(evaluation, resampler),
+        "importance": reasons.importance(evaluation),
+        "examples": reasons.examples(evaluation),
     }
 
 

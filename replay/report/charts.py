@@ -3,7 +3,7 @@
 from bisect import bisect_left
 
 from chart.variables import BY_NAME
-from replay.evaluation.course import MODEL, Figures
+from replay.evaluation.evaluation import MODEL, Figures
 from replay.report.plot import Axis, Plot
 
 _UNITS = {"Cel": "°C", "mm[Hg]": "mmHg"}

@@ -5,7 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
 from model.measures import WINDOW_HOURS
-from replay.evaluation.course import MAX_GAP_HOURS, RECENT_HOURS, Figures
+from replay.evaluation.evaluation import MAX_GAP_HOURS, RECENT_HOURS, Figures
 from replay.evaluation.groups import SMALLEST_GROUP
 from replay.evaluation.resampling import RESAMPLES
 from replay.report import charts, wording

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from replay.evaluation.course import Figures
+from replay.evaluation.evaluation import Figures
 
 NOT_MEASURED = "n/a"
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from chart.cohort import read_cohort
-from chart.cohort.options import DataArgument, ReadOptions, reads_cohort
 from chart.errors import UnusableError
+from cohort import read_cohort
+from cohort.options import DataArgument, ReadOptions, reads_cohort
 from replay.study.settings import QUICK, Settings
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -48,7 +48,7 @@ def main(
 
     import torch
 
-    from chart.cohort.terminal import errors, progress, tell_what_was_left_out
+    from cohort.terminal import errors, progress, tell_what_was_left_out
     from replay.study import report
     from replay.study.methods import METHODS
     from replay.study.runner import build_tasks, run_task

@@ -63,7 +63,7 @@ def by_value(traced: pl.DataFrame, labels: np.ndarray) -> pl.DataFrame:
         .with_columns(pl.col("influence") / pl.col("influence").sum())
     )
     tenth = ((pl.col("value").rank() - 1) * GROUPS // pl.len()).over("variable")
-    names = {variable.index: variable.name for variable in VARIABLES}
+    names = {variable.id: variable.name for variable in VARIABLES}
     return (
         traced.with_columns(tenth=tenth)
         .group_by("variable", "tenth", "record", maintain_order=True)

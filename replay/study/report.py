@@ -16,7 +16,7 @@ from replay.study.methods import ABLATIONS, FITTED, FIXED, OURS, PAPER
 from replay.study.runner import Result
 from replay.study.settings import Settings
 from replay.study.tables import CASES, as_served, compare, subgroups
-from stream.loading import open_engine
+from stream.engine.loading import open_engine
 
 _ENOUGH_TESTED = 100  # of the rarer label; an area is then good to about 0.06
 

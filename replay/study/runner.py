@@ -11,8 +11,8 @@ import polars as pl
 from scipy.stats import rankdata
 
 import model
-from chart.cohort.cohort import Cohort
-from chart.splits import fold_of
+from cohort.cohort import Cohort
+from cohort.splits import fold_of
 from replay.study.interpretation import TRACED
 from replay.study.methods import FIXED, METHODS, PAPER, Method
 from replay.study.settings import Settings

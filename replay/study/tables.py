@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from chart.splits import is_test
-from replay.drive import replay
+from cohort.splits import is_test
 from replay.evaluation.groups import MOST_GROUPS, SMALLEST_GROUP
 from replay.evaluation.ranking import Ranking
 from replay.evaluation.resampling import Resampler, interval
+from replay.runner import replay
 from replay.study.methods import OURS, PAPER
 from replay.study.runner import Result
 from replay.study.tasks import Task
-from stream.engine import Engine
+from stream.engine.engine import Engine
 
 CASES = ("case1", "case2")
 

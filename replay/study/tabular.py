@@ -35,7 +35,7 @@ def worst_parts(task: Task, score: str) -> Parts:
     for extreme in (np.fmin, np.fmax):
         table = np.full((len(task.labels), len(VARIABLES)), np.nan)
         extreme.at(table, (record[recent], variable[recent]), value[recent])
-        points.append(SCORES[score]({name: table[:, BY_NAME[name].index] for name in INPUTS}))
+        points.append(SCORES[score]({name: table[:, BY_NAME[name].id] for name in INPUTS}))
     return {part: np.fmax(low, points[1][part]) for part, low in points[0].items()}
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from chart.clock import HORIZON_HOURS, HOUR_MS
-from chart.cohort.cohort import Cohort, spans
-from chart.cohort.stays import LABEL_LEAD_HOURS
 from chart.errors import UnusableError
-from chart.splits import fold_of
+from cohort.cohort import Cohort, spans
+from cohort.splits import fold_of
+from cohort.stays import LABEL_LEAD_HOURS
 from model.training.charts import Charts, labelled_adults
 
 TENTHS = 10

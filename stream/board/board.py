@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from chart.clock import HORIZON_HOURS, HOUR_MS, MINUTE_MS
 from stream.board.census import Census, Patient, take_census
 from stream.board.digests import Digest, Digests
-from stream.board.history import Reach
+from stream.board.history import HistoryWindow
 from stream.board.rows import data_age_minutes, make_rows
 from stream.board.source import Source
 from stream.board.views import (
@@ -23,7 +23,7 @@ from stream.board.views import (
     Row,
     WardView,
 )
-from stream.engine import Engine
+from stream.engine.engine import Engine
 
 CHART_HOURS = 72
 BEHIND_SECONDS = 15
@@ -52,8 +52,10 @@ class Board:
         # Not asyncio's own threads: however many people look, the worker must find one free.
         self._threads = ThreadPoolExecutor(2, "board")
         slow = ThreadPoolExecutor(1, "board-histories")
-        self._sketches = Digests(source, engine, slow, Reach(CHART_HOURS, 20 * MINUTE_MS, True))
-        self._charts = Digests(source, engine, slow, Reach(CHART_HOURS))
+        self._sketches = Digests(
+            source, engine, slow, HistoryWindow(CHART_HOURS, 20 * MINUTE_MS, True)
+        )
+        self._charts = Digests(source, engine, slow, HistoryWindow(CHART_HOURS))
         self._census: asyncio.Task[Census] | None = None
         self._census_expires_at = 0.0
         self._rows: WeakKeyDictionary[Digest, tuple[Patient, Row]] = WeakKeyDictionary()
@@ -97,9 +99,9 @@ class Board:
             if not census.ranked[None]:
                 return None
             patient = census.ranked[None][0]
-            if patient.stored.standing.merged_into is None:
+            if patient.stored.state.merged_into is None:
                 return census, patient
-            encounter_id = patient.stored.standing.merged_into
+            encounter_id = patient.stored.state.merged_into
 
     async def patient(self, encounter_id: str) -> PatientView | None:
         if (found := await self.find(encounter_id)) is None:
@@ -108,13 +110,11 @@ class Board:
         (digest,) = await self._charts.of([patient.stored], None)
         assert digest is not None
         episodes = {alert.episode_id for alert in digest.alerts}
-        actions = await self.ask(
-            self.source.actions, {*episodes, patient.stored.standing.episode_id}
-        )
+        actions = await self.ask(self.source.actions, {*episodes, patient.stored.state.episode_id})
         return PatientView(
             self._status(census),
             self._remembered_rows([(patient, digest)], census)[0],
-            [] if patient.stored.standing.is_child else digest.points,
+            [] if patient.stored.state.is_child else digest.points,
             digest.alerts,
             sorted(chain(*actions.values()), key=lambda action: action.time),
             digest.series,
@@ -161,7 +161,7 @@ class Board:
     def _kept_row(self, patient: Patient, digest: Digest | None, census: Census) -> Row | None:
         if digest is None or (kept := self._rows.get(digest)) is None:
             return None
-        minutes = data_age_minutes(patient.stored.standing, census.now_ms)
+        minutes = data_age_minutes(patient.stored.state, census.now_ms)
         return kept[1] if (kept[0], kept[1].data_age_minutes) == (patient, minutes) else None
 
     def _status(self, census: Census) -> EngineStatus:
@@ -183,6 +183,6 @@ class Board:
 def _newest_unanswered(ranked: Sequence[Patient], count: int) -> list[Patient]:
     alerting = takewhile(lambda patient: patient.group == "alerting", ranked)
     waiting = [patient for patient in alerting if patient.alert_state == "unanswered"]
-    paged_ms = [patient.stored.standing.episode.paged_ms or 0 for patient in waiting]
+    paged_ms = [patient.stored.state.episode.paged_ms or 0 for patient in waiting]
     newest = heapq.nlargest(count, range(len(waiting)), key=paged_ms.__getitem__)
     return [waiting[position] for position in sorted(newest)]

@@ -10,8 +10,8 @@ from alerts.actions import Action, ActionKind
 from chart.clock import to_ms
 from stream.board.source import Source
 from stream.board.views import AlertState, Counts, Group
-from stream.encounter import Standing
-from stream.store import Stored
+from stream.engine.encounter import EncounterState
+from stream.store.format import Stored
 
 _STATE_AFTER: dict[ActionKind, AlertState] = {
     "acknowledge": "acknowledged",
@@ -44,14 +44,14 @@ def take_census(source: Source, stale_ms: float, ids: Sequence[str] | None = Non
     now_ms, current_as_of_ms = source.now_ms(), source.current_as_of_ms()
     states = source.states(source.listed() if ids is None else ids)
     if ids is None:
-        states = [state for state in states if state.standing.status == "active"]
-    actions = source.actions([s.standing.episode_id for s in states if s.standing.episode.open])
+        states = [state for state in states if state.state.status == "active"]
+    actions = source.actions([s.state.episode_id for s in states if s.state.episode.open])
     unpublished = {action.id for action in source.unpublished()} if actions else set()
     patients = [_assess(state, actions, unpublished, now_ms, stale_ms) for state in states]
     patients.sort(key=_rank)
     ranked: defaultdict[str | None, list[Patient]] = defaultdict(list, {None: patients})
     for patient in patients:
-        ranked[patient.stored.standing.ward or ""].append(patient)
+        ranked[patient.stored.state.ward or ""].append(patient)
     names = sorted((ward for ward in ranked if ward is not None), key=_as_people_sort)
     wards = {ward: _count(ranked[ward]) for ward in names}
     return Census(now_ms, current_as_of_ms, dict(ranked), _count(patients), wards)
@@ -68,30 +68,30 @@ def _assess(
     now_ms: int,
     stale_ms: float,
 ) -> Patient:
-    standing = stored.standing
-    is_stale = standing.measured_ms is not None and now_ms - standing.measured_ms > stale_ms
-    if not standing.episode.open:
-        is_known = standing.risk is not None and not is_stale
+    state = stored.state
+    is_stale = state.measured_ms is not None and now_ms - state.measured_ms > stale_ms
+    if not state.episode.open:
+        is_known = state.risk is not None and not is_stale
         return Patient(stored, "scored" if is_known else "unknown", is_stale)
-    if not actions[standing.episode_id]:
+    if not actions[state.episode_id]:
         return Patient(stored, "alerting", is_stale, "unanswered")
-    action = actions[standing.episode_id][-1]
-    state = _alert_state(standing, action, now_ms)
-    return Patient(stored, "alerting", is_stale, state, action, action.id not in unpublished)
+    action = actions[state.episode_id][-1]
+    answered = _alert_state(state, action, now_ms)
+    return Patient(stored, "alerting", is_stale, answered, action, action.id not in unpublished)
 
 
-def _alert_state(standing: Standing, action: Action, now_ms: int) -> AlertState:
+def _alert_state(state: EncounterState, action: Action, now_ms: int) -> AlertState:
     has_expired = action.until is not None and to_ms(action.until) <= now_ms
-    if has_expired or action.sequence < standing.alert_count:
+    if has_expired or action.sequence < state.alert_count:
         return "unanswered"
     return _STATE_AFTER[action.action]
 
 
 def _rank(patient: Patient) -> tuple[int, bool, float, str]:
     """Answering an alert does not move its row: the next patient would slide under the finger."""
-    standing = patient.stored.standing
+    state = patient.stored.state
     group = _GROUP_ORDER[patient.group]
-    return group, standing.is_child, -(standing.risk or 0), standing.encounter_id
+    return group, state.is_child, -(state.risk or 0), state.encounter_id
 
 
 def _count(patients: Sequence[Patient]) -> Counts:

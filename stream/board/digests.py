@@ -17,12 +17,12 @@ from alerts.wording import describe
 from chart.clock import HOUR_MS, to_datetime
 from chart.timeline import Reading
 from chart.variables import VARIABLES
-from stream.board.history import History, Reach, catch_up
+from stream.board.history import History, HistoryWindow, catch_up
 from stream.board.source import Source
 from stream.board.views import Measured, Point, Series
-from stream.encounter import Standing
-from stream.engine import MAX_CONTRIBUTORS, Engine
-from stream.store import Stored
+from stream.engine.encounter import EncounterState
+from stream.engine.engine import MAX_CONTRIBUTORS, Engine
+from stream.store.format import Stored
 
 log = structlog.get_logger(__name__)
 
@@ -44,7 +44,7 @@ class Digest:
 
 class Digests:
     def __init__(
-        self, source: Source, engine: Engine, thread: ThreadPoolExecutor, reach: Reach
+        self, source: Source, engine: Engine, thread: ThreadPoolExecutor, reach: HistoryWindow
     ) -> None:
         self._source = source
         self._engine = engine
@@ -57,7 +57,7 @@ class Digests:
 
     async def of(self, states: Sequence[Stored], patience: float | None) -> list[Digest | None]:
         """After `patience` seconds, those that are not ready come as they last were, or as None."""
-        ids = [state.standing.encounter_id for state in states]
+        ids = [state.state.encounter_id for state in states]
         self._wanted_at.update(dict.fromkeys(ids, time.monotonic()))
         earlier = {self._under_way[name] for name in ids if name in self._under_way}
         if earlier and patience is None:
@@ -93,12 +93,12 @@ class Digests:
                 del self._under_way[name]
 
     def _digest(self, states: Sequence[Stored]) -> None:
-        catch_up(self._source, [state.standing for state in states], self._histories, self._reach)
-        reasons = self._explain([s.standing for s in states if self._needs_reasons(s.standing)])
-        for version, standing, _ in states:
-            name = standing.encounter_id
+        catch_up(self._source, [state.state for state in states], self._histories, self._reach)
+        reasons = self._explain([s.state for s in states if self._needs_reasons(s.state)])
+        for version, state, _ in states:
+            name = state.encounter_id
             history = self._histories[name]
-            since_ms = (standing.measured_ms or 0) - round(self._reach.hours * HOUR_MS)
+            since_ms = (state.measured_ms or 0) - round(self._reach.hours * HOUR_MS)
             timeline = history.chart.timeline
             readings = list(timeline.readings(since_ms))
             risks = [point for point in history.risks if point[0] >= since_ms]
@@ -113,12 +113,12 @@ class Digests:
                 series=[] if sketch else _series(readings),
             )
 
-    def _needs_reasons(self, standing: Standing) -> bool:
+    def _needs_reasons(self, state: EncounterState) -> bool:
         """What raises a risk that is under the usual one is of no use to anybody."""
-        raised = standing.episode.open or (standing.risk or 0) > self._engine.usual_risk
-        return raised and len(self._histories[standing.encounter_id].chart.timeline) > 0
+        raised = state.episode.open or (state.risk or 0) > self._engine.usual_risk
+        return raised and len(self._histories[state.encounter_id].chart.timeline) > 0
 
-    def _explain(self, standings: Sequence[Standing]) -> dict[str, list[Contributor]]:
+    def _explain(self, standings: Sequence[EncounterState]) -> dict[str, list[Contributor]]:
         timelines = [self._histories[s.encounter_id].chart.timeline for s in standings]
         recent = [t.as_of(t.revision, (t.newest_ms or 0) - _EXPLAINED_MS) for t in timelines]
         try:
@@ -127,8 +127,8 @@ class Digests:
             log.error("cannot_explain_for_board", exc_info=error)
             return {}
         return {
-            standing.encounter_id: [describe(reason) for reason in reasons[:MAX_CONTRIBUTORS]]
-            for standing, reasons in zip(standings, explained, strict=True)
+            state.encounter_id: [describe(reason) for reason in reasons[:MAX_CONTRIBUTORS]]
+            for state, reasons in zip(standings, explained, strict=True)
         }
 
 
@@ -137,7 +137,7 @@ def _series(readings: Sequence[Reading]) -> list[Series]:
     for time_ms, variable, value, _, comparator in readings:
         measured[variable].append(Measured(to_datetime(time_ms), value, comparator))
     return [
-        Series(v.name, v.label, v.unit, v.bedside, v.normal, measured[v.index])
+        Series(v.name, v.label, v.unit, v.bedside, v.normal, measured[v.id])
         for v in VARIABLES
-        if v.index in measured
+        if v.id in measured
     ]

@@ -11,8 +11,8 @@ from chart.events import Measurements
 from chart.scores import VALID_HOURS
 from chart.timeline import BURST_READINGS
 from stream.board.source import Source
-from stream.encounter import Absorption, Standing
-from stream.store import Entry, encode
+from stream.engine.encounter import EncounterState, MergeEvent
+from stream.store.format import Entry, encode
 
 _FIRST_READ = 96
 _LARGEST_READ = 768
@@ -21,7 +21,7 @@ _ENOUGH_ENTRIES = 1500
 _ADDED_BEFORE_REREADING = 500  # which lets go of what has left the window
 
 
-class Reach(NamedTuple):
+class HistoryWindow(NamedTuple):
     """How much of a history is wanted, counted back from its newest reading."""
 
     hours: float
@@ -31,9 +31,9 @@ class Reach(NamedTuple):
 
 
 class History:
-    def __init__(self, reach: Reach, standing: Standing) -> None:
+    def __init__(self, reach: HistoryWindow, state: EncounterState) -> None:
         self.reach = reach
-        self.newest_ms = standing.measured_ms or standing.clock_ms
+        self.newest_ms = state.measured_ms or state.clock_ms
         self.chart = Chart()
         self.alerts: list[Alert] = []
         self.length = 0
@@ -77,7 +77,7 @@ class History:
         for entry in entries:
             self.alerts += entry.alerts
             for scored, risk in zip(entry.events, entry.risks, strict=True):
-                if isinstance(scored, Measurements | Absorption):
+                if isinstance(scored, Measurements | MergeEvent):
                     clock_ms = max(clock_ms, scored.time_ms)
                     if risk is not None and clock_ms >= since_ms:
                         self._risks[clock_ms // step_ms] = clock_ms, risk
@@ -85,10 +85,13 @@ class History:
 
 
 def catch_up(
-    source: Source, standings: Sequence[Standing], known: dict[str, History], reach: Reach
+    source: Source,
+    standings: Sequence[EncounterState],
+    known: dict[str, History],
+    reach: HistoryWindow,
 ) -> None:
     """Bring the histories in `known` up to date, and add those that it lacks."""
-    ids = [standing.encounter_id for standing in standings]
+    ids = [state.encounter_id for state in standings]
     lengths = dict(zip(ids, source.history_lengths(ids), strict=True))
     spans = {
         name: range(known[name].length - 1, length)
@@ -123,7 +126,7 @@ def _measurements(entries: Iterable[Entry]) -> Iterator[Measurements]:
         for event in entry.events:
             if isinstance(event, Measurements):
                 yield event
-            elif isinstance(event, Absorption):
+            elif isinstance(event, MergeEvent):
                 yield from event.measurements
 
 

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_128_hexdigest
 
 from stream.board.access import USER, local_path, read_form
+from stream.board.actions import ActionService, OutdatedError, Receipt, Request
 from stream.board.board import Board
-from stream.board.desk import Desk, OutdatedError, Receipt, Request
 from stream.board.pages import PAGE_SIZE, draw_charts, render
 from stream.board.source import UNAVAILABLE
 from stream.board.views import Group, PatientView
@@ -33,7 +33,7 @@ class _PatientQuery(Struct):
 
 
 class Routes:
-    def __init__(self, board: Board, desk: Desk) -> None:
+    def __init__(self, board: Board, desk: ActionService) -> None:
         self._board = board
         self._desk = desk
 

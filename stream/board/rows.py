@@ -9,7 +9,7 @@ from chart.variables import BY_NAME
 from stream.board.census import Patient
 from stream.board.digests import Digest
 from stream.board.views import DataState, EngineStatus, News2, OpenAlert, Point, Row, Trend
-from stream.encounter import Standing
+from stream.engine.encounter import EncounterState
 
 RECENT_HOURS = 12
 
@@ -30,55 +30,55 @@ def make_rows(
     ]
 
 
-def data_age_minutes(standing: Standing, now_ms: int) -> int | None:
-    measured_ms = standing.measured_ms
+def data_age_minutes(state: EncounterState, now_ms: int) -> int | None:
+    measured_ms = state.measured_ms
     return None if measured_ms is None else max(0, now_ms - measured_ms) // MINUTE_MS
 
 
 def _row(
     patient: Patient, digest: Digest | None, score: News2 | None, now_ms: int, engine: EngineStatus
 ) -> Row:
-    standing = patient.stored.standing
-    measured_ms = standing.measured_ms
+    state = patient.stored.state
+    measured_ms = state.measured_ms
     fresh_ms = now_ms - engine.stale_hours * HOUR_MS
     missing = [
         variable.label
         for variable in _CORE_VITALS
-        if digest and math.isnan(_latest(digest, variable.index, fresh_ms))
+        if digest and math.isnan(_latest(digest, variable.id, fresh_ms))
     ]
     data = _data_state(patient, digest, missing)
-    risk = None if patient.is_stale else standing.risk
-    risks = digest.risks if digest and standing.risk is not None else []
+    risk = None if patient.is_stale else state.risk
+    risks = digest.risks if digest and state.risk is not None else []
     since_ms = now_ms - RECENT_HOURS * HOUR_MS
     return Row(
-        encounter_id=standing.encounter_id,
-        patient_id=standing.patient_id,
-        ward=standing.ward,
-        bed=standing.bed,
-        age=standing.age,
-        sex=standing.sex,
-        status=standing.status,
+        encounter_id=state.encounter_id,
+        patient_id=state.patient_id,
+        ward=state.ward,
+        bed=state.bed,
+        age=state.age,
+        sex=state.sex,
+        status=state.status,
         group=patient.group,
         data=data,
         missing_vitals=missing,
         measured_at=None if measured_ms is None else to_datetime(measured_ms),
-        data_age_minutes=data_age_minutes(standing, now_ms),
+        data_age_minutes=data_age_minutes(state, now_ms),
         risk=risk,
-        last_risk=standing.risk,
+        last_risk=state.risk,
         trend=None if risk is None else _trend(risks, engine.usual_risk),
         recent_risks=[Point(to_datetime(at), value) for at, value in risks if at >= since_ms],
         alert_state=patient.alert_state,
-        alert=_open_alert(patient, digest) if standing.episode.open else None,
+        alert=_open_alert(patient, digest) if state.episode.open else None,
         reasons=digest.reasons if digest else [],
-        news2=None if standing.is_child else score,  # NEWS2 is for adults too
+        news2=None if state.is_child else score,  # NEWS2 is for adults too
     )
 
 
 def _data_state(patient: Patient, digest: Digest | None, missing: list[str]) -> DataState:
-    standing = patient.stored.standing
-    if standing.is_child:
+    state = patient.stored.state
+    if state.is_child:
         return "under_18"
-    if standing.risk is None:
+    if state.risk is None:
         return "no_data"
     if patient.is_stale:
         return "stale"
@@ -88,12 +88,12 @@ def _data_state(patient: Patient, digest: Digest | None, missing: list[str]) -> 
 
 
 def _open_alert(patient: Patient, digest: Digest | None) -> OpenAlert:
-    standing = patient.stored.standing
+    state = patient.stored.state
     newest = digest.alerts[-1] if digest and digest.alerts else None
     return OpenAlert(
-        episode_id=standing.episode_id,
-        sequence=standing.alert_count,
-        time=to_datetime(standing.episode.paged_ms or standing.clock_ms),
+        episode_id=state.episode_id,
+        sequence=state.alert_count,
+        time=to_datetime(state.episode.paged_ms or state.clock_ms),
         escalated=newest is not None and newest.kind == "escalated",
         action=patient.action,
         action_published=patient.action_published,
@@ -121,7 +121,7 @@ def _latest(digest: Digest | None, variable: int, since_ms: float) -> float:
 def _news2(digests: Sequence[Digest | None], now_ms: int) -> list[News2 | None]:
     since_ms = now_ms - VALID_HOURS * HOUR_MS
     parts = news2(
-        {name: [_latest(d, BY_NAME[name].index, since_ms) for d in digests] for name in INPUTS}
+        {name: [_latest(d, BY_NAME[name].id, since_ms) for d in digests] for name in INPUTS}
     )
     scores: list[News2 | None] = []
     for score, *points in zip(total(parts), *(p.tolist() for p in parts.values()), strict=True):

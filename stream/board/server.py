@@ -10,15 +10,15 @@ from aiohttp import web
 
 from stream.board.access import Access
 from stream.board.accounts import Accounts
+from stream.board.actions import ActionService
 from stream.board.board import Board
-from stream.board.desk import Desk
 from stream.board.pages import compile_templates
 from stream.board.routes import Routes
 from stream.board.settings import BoardSettings
 from stream.board.source import RedisSource
 from stream.board.users import UserFile
-from stream.engine import Engine
-from stream.kafka import Publisher
+from stream.engine.engine import Engine
+from stream.runtime.kafka import Publisher
 
 log = structlog.get_logger(__name__)
 
@@ -32,13 +32,13 @@ def worker_application(settings: BoardSettings, engine: Engine) -> web.Applicati
     board = Board(source, engine, settings.board_stale_hours)
     users = settings.board_users
     accounts = Accounts(UserFile(users), source, board) if users else None
-    desk = Desk(board, publisher, settings.topic("actions"))
+    desk = ActionService(board, publisher, settings.topic("actions"))
     application = board_application(board, desk, Access(accounts, settings.host_names))
     application.on_cleanup.append(lambda _: publisher.close())
     return application
 
 
-def board_application(board: Board, desk: Desk, access: Access) -> web.Application:
+def board_application(board: Board, desk: ActionService, access: Access) -> web.Application:
     async def chores(_: web.Application) -> AsyncIterator[None]:
         task = asyncio.create_task(_do_chores(board, desk))
         yield
@@ -71,7 +71,7 @@ async def listen(
     return runner
 
 
-async def _do_chores(board: Board, desk: Desk) -> None:
+async def _do_chores(board: Board, desk: ActionService) -> None:
     while True:
         await asyncio.sleep(_CHORE_SECONDS)
         try:

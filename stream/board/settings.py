@@ -9,7 +9,7 @@ from pydantic import Field, FilePath, field_validator, model_validator
 
 from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
-from stream.settings import Settings
+from stream.runtime.settings import Settings
 
 _HOST_NAME = re.compile(r"[\w.-]+")
 

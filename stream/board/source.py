@@ -8,9 +8,9 @@ import redis
 
 from alerts.actions import Action, decode_action, encode_action
 from chart.clock import DAY_MS, now_ms
-from stream.memory_store import MemoryStore
-from stream.redis_store import RedisStore
-from stream.store import Entry, Stored, StoreUnavailableError, decode, decode_entry
+from stream.store.format import Entry, Stored, StoreUnavailableError, decode, decode_entry
+from stream.store.memory import MemoryStore
+from stream.store.redis import RedisStore
 
 UNAVAILABLE = (StoreUnavailableError, redis.RedisError, TimeoutError)
 

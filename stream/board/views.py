@@ -8,7 +8,7 @@ from msgspec import Struct
 from alerts.actions import Action
 from alerts.record import Alert, Contributor
 from chart.events import Comparator, Sex
-from stream.encounter import Status
+from stream.engine.encounter import Status
 
 AlertState = Literal["none", "unanswered", "acknowledged", "treating", "snoozed"]
 DataState = Literal["current", "thin", "stale", "no_data", "under_18", "loading"]

@@ -9,7 +9,7 @@ from chart.variables import BY_NAME
 
 
 def reading(name, value, hour=3, comparator=None):
-    return Reading(hour * HOUR_MS, BY_NAME[name].index, value, 0, comparator)
+    return Reading(hour * HOUR_MS, BY_NAME[name].id, value, 0, comparator)
 
 
 RISING_PULSE = Contribution(reading("HR", 124), 0.4, "trend", reading("HR", 88, hour=0))

@@ -13,8 +13,8 @@ from urllib.parse import urlencode
 from chart.clock import HOUR_MS, now_ms
 from stream.board.server import listen, worker_application
 from stream.board.settings import BoardSettings
-from stream.keeper import Keeper
-from stream.loading import open_engine
+from stream.engine.loading import open_engine
+from stream.worker.processor import BatchProcessor
 from tests.support.patients import START_MS, as_event
 
 CHROMIUM = {
@@ -82,9 +82,9 @@ class Client:
 class Served(Client):
     def __init__(self, cluster, policy=None, **settings):
         self.store = cluster.store
-        self.keeper = Keeper(open_engine(None, "cpu", policy), cluster.store)
+        self.processor = BatchProcessor(open_engine(None, "cpu", policy), cluster.store)
         settings = BoardSettings(**cluster.settings.model_dump() | settings)
-        application = worker_application(settings, self.keeper.engine)
+        application = worker_application(settings, self.processor.engine)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -99,7 +99,7 @@ class Served(Client):
             self._thread.join()
 
     def feed(self, *messages):
-        outcome, _ = self.keeper.keep([as_event(message) for message in messages])
+        outcome, _ = self.processor.process([as_event(message) for message in messages])
         self.store.note_current({"all": now_ms() + HOUR_MS})
         return outcome
 

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from chart.chart import Chart
 from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from chart.events import Detail, Measurements
-from stream.board.history import Reach, catch_up
+from stream.board.history import HistoryWindow, catch_up
 from stream.board.source import MemorySource, RedisSource
-from stream.encounter import Standing
-from stream.store import Change, Entry, Write
+from stream.engine.encounter import EncounterState
+from stream.store.format import Change, Entry, Write
 
-SKETCH = Reach(72, sketch=True)
+SKETCH = HistoryWindow(72, sketch=True)
 NOW_MS = 1000 * DAY_MS
 
 
@@ -28,11 +28,11 @@ def pulse(minutes_ago, value=80, status="final", variable=0):
 
 
 def store(source, events):
-    standing = Standing("E1", NOW_MS, measured_ms=NOW_MS)
+    state = EncounterState("E1", NOW_MS, measured_ms=NOW_MS)
     for event in events:
-        change = Change(source.versions(["E1"])[0], standing, Entry("m", [event], [0.01], []))
+        change = Change(source.versions(["E1"])[0], state, Entry("m", [event], [0.01], []))
         source.write(Write(b"version1", [change]))
-    return [standing]
+    return [state]
 
 
 def hours_of(chart):

@@ -169,7 +169,7 @@ def test_without_redis_there_is_an_error_and_no_empty_ward(serve, tmp_path):
 
 def test_alerts_stay_on_the_board_when_the_scorer_fails(ward):
     ward.feed(vitals("E1", ago(1), SEPTIC))
-    ward.keeper.engine.scorer.explain = lambda _: 1 / 0
+    ward.processor.engine.scorer.explain = lambda _: 1 / 0
     row = ward.rows()["E1"]
     assert (row["alert_state"], row["reasons"]) == ("unanswered", [])
 

@@ -136,11 +136,11 @@ class Feed:
         _, _, encounters = run_engine(self.events)
         return {
             name: (
-                stay.standing,
+                stay.state,
                 [(VARIABLES[r.variable].name, r.value) for r in stay.chart.timeline.readings()],
             )
             for name, stay in encounters.items()
-            if stay.standing.status != "merged"
+            if stay.state.status != "merged"
         }
 
     @property

@@ -7,8 +7,8 @@ import pytest
 
 from alerts.actions import Action
 from alerts.record import Alert
-from bridge.paging.courier import retry_after_seconds
 from bridge.paging.episodes import Episode
+from bridge.paging.notifier import retry_after_seconds
 from bridge.paging.receivers import Trial
 from bridge.paging.routes import Routes, read_routes
 from chart.clock import MINUTE_MS, to_datetime

@@ -88,7 +88,7 @@ def test_bundle_references_resolve_in_any_order():
     for order in itertools.permutations(entries):
         feed = send(bundle(*order))
         assert feed.charts == {"1.2.3|V1": [("HR", 80)]}
-        assert (feed.standing("1.2.3|V1").age, feed.standing("1.2.3|V1").sex) == (75, "male")
+        assert (feed.state("1.2.3|V1").age, feed.state("1.2.3|V1").sex) == (75, "male")
 
 
 @pytest.mark.parametrize(
@@ -165,19 +165,19 @@ def test_an_encounter_goes_through_its_statuses():
         (encounter(status="entered-in-error"), ("cancelled", "ICU", "4")),
     ]
     for resource, expected in steps:
-        standing = feed.send(resource).standing("Encounter/e1")
+        standing = feed.send(resource).state("Encounter/e1")
         assert (standing.status, standing.ward, standing.bed) == expected
 
 
 def test_an_older_version_of_an_encounter_does_not_reopen_it():
     finished = encounter(status="finished", end="1500", meta={"lastUpdated": iso("1500")})
     feed = send(finished, encounter(meta={"lastUpdated": iso("0900")}))
-    assert feed.standing("Encounter/e1").status == "discharged"
+    assert feed.state("Encounter/e1").status == "discharged"
 
 
 def test_a_patient_who_arrives_after_the_results_is_known_to_be_a_child():
     feed = send(observation(), PATIENT | {"birthDate": "2019-01-01"})
-    assert feed.standing("Encounter/e1").is_child
+    assert feed.state("Encounter/e1").is_child
 
 
 @pytest.mark.parametrize(("kind", "stays"), [("replaces", 1), ("replaced-by", 1), ("seealso", 2)])

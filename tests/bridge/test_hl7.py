@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import hl7
 import pytest
 
-from bridge.facts import Remark
+from bridge.facts import ParseIssue
 from bridge.hl7.ack import acknowledge
 from bridge.hl7.message import MAX_SEGMENTS
 from chart.errors import UnusableError
@@ -49,7 +49,7 @@ def test_every_version_is_read_and_answered_in_kind(version):
     message = oru(obx(HR, 80, "/min"), version=version)
     message = message.replace("\\&", "\\&#") if version >= "2.7" else message
     assert send(message).values == [("HR", 80)]
-    problem = Remark("lost", "no_unit", "a|b^c", "", "OBX 2")
+    problem = ParseIssue("lost", "no_unit", "a|b^c", "", "OBX 2")
     ack = hl7.parse(acknowledge(message.encode(), "AE", [problem]).decode())
     assert (ack["MSH.F12"], ack["MSH.F5"], ack["MSA.F2"]) == (version, "APP", "C1")
     assert (ack["MSA.F1"], ack["MSA.F3"]) == ("AE", "OBX 2: a|b^c")
@@ -78,7 +78,7 @@ def test_an_undecodable_byte_spoils_only_its_own_field():
 
 def test_escapes_are_undone_in_a_ward_name():
     feed = send(adt("A01", "0800", place="A\\T\\E \\X4e\\orth^^<b>\\F\\1"))
-    assert (feed.standing().ward, feed.standing().bed) == ("A&E North", "<b>|1")
+    assert (feed.state().ward, feed.state().bed) == ("A&E North", "<b>|1")
 
 
 @pytest.mark.parametrize(

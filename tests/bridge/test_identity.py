@@ -39,7 +39,7 @@ def test_an_admission_gives_age_sex_and_place_and_nothing_private():
 def test_results_alone_tell_the_worker_of_a_child_once():
     child = pulse(130).replace("19500601", "20200101")
     feed = send(child, child)
-    assert feed.standing().is_child
+    assert feed.state().is_child
     assert [event.get("action") for event in feed.events] == ["update", None, None]
 
 
@@ -72,8 +72,8 @@ def test_the_last_event_sets_the_status_despite_backdating_and_resends(events, s
 
 def test_a_transfer_and_its_cancellation_move_the_patient():
     feed = send(adt("A01", "0800", place="ED^^1"), adt("A02", "0900", place="ICU^^4"))
-    assert feed.standing().ward == "ICU"
-    assert feed.send(adt("A12", "0905", place="ED^^1")).standing().ward == "ED"
+    assert feed.state().ward == "ICU"
+    assert feed.send(adt("A12", "0905", place="ED^^1")).state().ward == "ED"
 
 
 @pytest.mark.parametrize(
@@ -178,15 +178,15 @@ def test_an_emergency_visit_that_becomes_an_admission_keeps_its_history(admissio
         adt("A02", "1105", visit=V2, place="ICU"), pulse(80, "1030"), pulse(90, "1200", visit="")
     )
     assert feed.charts == {"HOSP|V2": pulses(70, 80, 90)}
-    assert (feed.standing("HOSP|V2").status, feed.standing("HOSP|V2").ward) == ("active", "ICU")
-    assert feed.send(adt("A03", "1500", visit=V2)).standing("HOSP|V2").status == "discharged"
+    assert (feed.state("HOSP|V2").status, feed.state("HOSP|V2").ward) == ("active", "ICU")
+    assert feed.send(adt("A03", "1500", visit=V2)).state("HOSP|V2").status == "discharged"
 
 
 def test_a_fhir_emergency_visit_that_ends_after_the_admission_began_does_not_end_it():
     feed = send(encounter(setting="EMER"), observation(), encounter("e2", start="1100"))
     feed.send(encounter(setting="EMER", status="finished", end="1130"))
     assert feed.charts == {"Encounter/e2": pulses(80)}
-    assert feed.standing("Encounter/e2").status == "active"
+    assert feed.state("Encounter/e2").status == "active"
 
 
 def test_an_emergency_visit_long_before_is_another_stay():
@@ -196,9 +196,9 @@ def test_an_emergency_visit_long_before_is_another_stay():
 
 def test_a_cancelled_admission_leaves_the_patient_in_the_emergency_visit():
     feed = send(adt("A04", "0800", setting="E"), adt("A01", "1100", visit=V2))
-    assert feed.send(adt("A11", "1105", visit=V2)).standing("HOSP|V2").status == "active"
+    assert feed.send(adt("A11", "1105", visit=V2)).state("HOSP|V2").status == "active"
     assert feed.send(pulse(80, "1200", visit="")).charts == {"HOSP|V2": pulses(80)}
-    assert feed.send(adt("A03", "1300", setting="E")).standing("HOSP|V2").status == "discharged"
+    assert feed.send(adt("A03", "1300", setting="E")).state("HOSP|V2").status == "discharged"
 
 
 @pytest.mark.parametrize("event", ["A40", "A34", "A47", "A18"])
@@ -207,13 +207,13 @@ def test_a_patient_merge_joins_the_open_visits_and_lasts(event):
     feed.send(pulse(70), pulse(80, "1100", patient=P2, visit=V2))
     feed.send(*[merge(P2, "P1^^^HOSP^MR", event)] * 2, pulse(90, "1300", patient=P2, visit=""))
     assert feed.charts == {"HOSP|V1": pulses(70, 80, 90)}
-    assert (feed.standing().patient_id, feed.reasons) == ("HOSP|P1", [])
-    assert feed.send(adt("A11", "1400", visit=V2)).standing().status == "active"
+    assert (feed.state().patient_id, feed.reasons) == ("HOSP|P1", [])
+    assert feed.send(adt("A11", "1400", visit=V2)).state().status == "active"
 
 
 def test_a_new_patient_id_takes_over_the_open_visit():
     feed = send(adt("A01", "0800"), merge("P1^^^HOSP", P2, "A47"))
-    assert feed.standing().patient_id == "HOSP|P2"
+    assert feed.state().patient_id == "HOSP|P2"
     assert feed.send(pulse(80, patient=P2, visit="")).charts == {"HOSP|V1": pulses(80)}
 
 
@@ -221,7 +221,7 @@ def test_a_merge_into_itself_or_in_a_circle_is_refused():
     p1, p3 = "P1^^^HOSP", "P3^^^HOSP"
     feed = send(adt("A01", "0800"), merge(p1, p1), merge(p1, P2), merge(P2, p3), merge(p3, p1))
     assert feed.reasons == ["bad_merge", "bad_merge"]
-    assert feed.send(pulse(80, "1300", visit="")).standing().patient_id == "HOSP|P3"
+    assert feed.send(pulse(80, "1300", visit="")).state().patient_id == "HOSP|P3"
 
 
 @pytest.mark.parametrize("event", ["A42", "A50"])
@@ -253,11 +253,11 @@ def test_an_admission_backdated_to_the_arrival_still_opens_the_stay_on_its_ward(
 def test_a_visit_that_is_already_over_does_not_swallow_newer_results():
     feed = send(observation(encounter=None), encounter(status="finished", start="0100", end="0200"))
     ((name, _),) = feed.charts.items()
-    assert feed.standing(name).status == "active"
+    assert feed.state(name).status == "active"
 
 
 @pytest.mark.parametrize(("trusted", "ward"), [(True, "ED"), (False, "ICU")])
 def test_a_site_can_keep_results_from_moving_the_patient(trusted, ward):
     ordered_in_emergency = pulse(80).replace("PV1|||", "PV1|||ED")
     messages = [adt("A01", "0800", place="ICU"), ordered_in_emergency]
-    assert send(*messages, feed={"results_give_location": trusted}).standing().ward == ward
+    assert send(*messages, feed={"results_give_location": trusted}).state().ward == ward

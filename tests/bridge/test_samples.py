@@ -12,7 +12,7 @@ import pytest
 from bridge.convert import Converter
 from bridge.site import read_site
 from chart.errors import UnusableError
-from chart.messages import decode_measurements, decode_movement
+from chart.messages import decode_adt_event, decode_measurements
 from chart.variables import BY_NAME
 
 SIMHOSPITAL = Path(__file__).parents[2] / "examples/bridge/simhospital.toml"
@@ -23,7 +23,7 @@ def convert(paths, site=None, zone="UTC"):
     converter.convert_all(paths)
     assert not converter.unreadable
     for line in output.getvalue().splitlines():
-        assert not (decode_movement if b'"action"' in line else decode_measurements)(line)[1]
+        assert not (decode_adt_event if b'"action"' in line else decode_measurements)(line)[1]
     return [*map(json.loads, output.getvalue().splitlines())], converter.report()
 
 

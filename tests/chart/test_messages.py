@@ -5,7 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chart.errors import UnusableError
-from chart.messages import MAX_MESSAGE_BYTES, MAX_OBSERVATIONS, decode_measurements, decode_movement
+from chart.messages import (
+    MAX_MESSAGE_BYTES,
+    MAX_OBSERVATIONS,
+    decode_adt_event,
+    decode_measurements,
+)
 from chart.variables import VARIABLES
 
 HEAD = {"encounter_id": "E1", "time": "2027-01-02T10:05:00Z"}
@@ -72,7 +77,7 @@ def test_a_malformed_optional_field_costs_only_itself():
     event, problems = decode_measurements(payload(observations=[PULSE], bed=[12], ward="ED"))
     assert (named(event), event.ward, event.bed) == ({"HR": 118}, "ED", None)
     assert [problem.path for problem in problems] == ["bed"]
-    movement, problems = decode_movement(payload(action="discharge", age="old"))
+    movement, problems = decode_adt_event(payload(action="discharge", age="old"))
     assert (movement.action, movement.age, problems[0].path) == ("discharge", None, "age")
 
 
@@ -103,12 +108,12 @@ def test_an_unusable_message_is_refused_with_its_reason(message, reason):
 @pytest.mark.parametrize("fields", [{}, {"into": "E1"}])
 def test_a_merge_must_name_another_encounter(fields):
     with pytest.raises(UnusableError, match="into"):
-        decode_movement(payload(action="merge", **fields))
+        decode_adt_event(payload(action="merge", **fields))
 
 
 @pytest.mark.parametrize(("given_as", "sex"), [("F", "female"), ("Male", "male"), ("U", None)])
 def test_sex_is_read_in_its_usual_spellings(given_as, sex):
-    assert decode_movement(payload(action="admit", sex=given_as))[0].sex == sex
+    assert decode_adt_event(payload(action="admit", sex=given_as))[0].sex == sex
 
 
 MARKER = "ZZ-marker"
@@ -144,7 +149,7 @@ def damaged(draw):
 @settings(max_examples=1500)
 @given(messages | damaged() | st.binary())
 def test_fuzzed_input_gives_possible_values_or_a_refusal_that_quotes_nothing(message):
-    for decode in (decode_movement, decode_measurements):
+    for decode in (decode_adt_event, decode_measurements):
         try:
             event, problems = decode(message)
             said = str(problems)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import yaml
 
-from chart.cohort import read_cohort
-from chart.cohort.bedside import bedside_scores
 from chart.scores import mews, news2, qsofa, sirs, total
+from cohort import read_cohort
+from cohort.bedside import bedside_scores
 
 MEASURED = {
     "Pulse": "HR",

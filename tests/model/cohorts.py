@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from chart.clock import HOUR_MS, to_datetime
-from chart.cohort.times import ORIGIN_MS
+from cohort.times import ORIGIN_MS
 
 # Its sepsis shows most in the coma score and in magnesium, as that of no shipped model does.
 _LEVELS = {

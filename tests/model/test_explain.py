@@ -1,13 +1,13 @@
 import pytest
 
 from chart.clock import HOUR_MS
-from chart.cohort import read_cohort
-from chart.cohort.options import ReadOptions
 from chart.timeline import Timeline
 from chart.variables import BY_NAME, VARIABLES
+from cohort import read_cohort
+from cohort.options import ReadOptions
 from model.explain import explain
 from model.folder import load_model
-from stream.loading import open_engine
+from stream.engine.loading import open_engine
 from tests.support.patients import SEPTIC, WELL
 
 
@@ -15,7 +15,7 @@ def timeline_of(hours):
     timeline = Timeline()
     for hour, values in hours.items():
         for name, value in values.items():
-            timeline.insert(hour * HOUR_MS, BY_NAME[name].index, value)
+            timeline.insert(hour * HOUR_MS, BY_NAME[name].id, value)
     return timeline
 
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from chart.cohort import read_cohort
 from chart.variables import VARIABLES
+from cohort import read_cohort
 from model.folder import load_model
 from model.training.charts import Charts, labelled_adults
 from model.training.student import predict
-from replay.drive import replay
-from stream.loading import open_engine
+from replay.runner import replay
+from stream.engine.loading import open_engine
 from tests.support.patients import SEPTIC, WELL, run_engine, vitals
 
 

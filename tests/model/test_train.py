@@ -2,13 +2,13 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from chart.cohort import read_cohort
+from cohort import read_cohort
 from model.folder import load_model
 from model.train import app
 from model.training import recipe
-from replay.drive import replay
-from replay.evaluation.course import Course
-from stream.loading import open_engine
+from replay.evaluation.evaluation import Evaluation
+from replay.runner import replay
+from stream.engine.loading import open_engine
 from tests.model.cohorts import write_irregular_cohort
 
 
@@ -27,8 +27,8 @@ def train(data, out, *options):
 
 
 def measure(cohort, folder):
-    course = Course.of_scored(cohort, replay(cohort, open_engine(folder, "cpu")))
-    return course.outcomes.auroc(course.replayed.risk), course.falsely_alerted.mean()
+    evaluation = Evaluation.of_scored(cohort, replay(cohort, open_engine(folder, "cpu")))
+    return evaluation.outcomes.auroc(evaluation.replayed.risk), evaluation.falsely_alerted.mean()
 
 
 def test_a_small_irregular_cohort_gives_a_model_that_works_on_other_stays(

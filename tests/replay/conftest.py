@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from chart.clock import HOUR_MS, to_datetime
-from chart.cohort.times import ORIGIN_MS
+from cohort.times import ORIGIN_MS
 
 
 @pytest.fixture(scope="session")

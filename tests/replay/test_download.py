@@ -5,7 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from typer.testing import CliRunner
 
-from chart.cohort import read_cohort
+from cohort import read_cohort
 from replay.download import app
 
 STAY = "HR|Age|ICULOS|SepsisLabel\n80|60|1|0\n"

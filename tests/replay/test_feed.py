@@ -3,14 +3,14 @@ import pytest
 
 from alerts.record import decode_alert
 from chart.clock import DAY_MS, HOUR_MS
-from chart.cohort import read_cohort
-from chart.cohort.options import ReadOptions
 from chart.errors import UnusableError
-from replay.drive import replay
+from cohort import read_cohort
+from cohort.options import ReadOptions
+from replay.runner import replay
 from replay.schedule import plan
 from scripts.servers import free_port
-from stream.intake import MAX_OBSERVATION_AGE_MS
-from stream.loading import open_engine
+from stream.engine.loading import open_engine
+from stream.worker.decoder import MAX_OBSERVATION_AGE_MS
 
 NOW_MS = 1_800_000_123_456
 

@@ -7,16 +7,16 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from alerts.policy import Policy
-from chart.cohort import read_cohort
-from chart.cohort.options import ReadOptions
-from replay.drive import replay
+from cohort import read_cohort
+from cohort.options import ReadOptions
 from replay.evaluation import ranking
-from replay.evaluation.course import Course
+from replay.evaluation.evaluation import Evaluation
 from replay.evaluation.ranking import Ranking
 from replay.evaluation.resampling import Resampler, interval
 from replay.evaluation.summary import summarise
 from replay.report.page import render
-from stream.engine import Engine
+from replay.runner import replay
+from stream.engine.engine import Engine
 
 CALM, HIGH, HIGHER = 60, 130, 290  # risks of 6%, 13% and 29%, where 10% raises an alert
 
@@ -173,9 +173,9 @@ def test_calibration_and_auroc_agree_with_their_other_sources(cohort_of):
     random = np.random.default_rng(2)
     stays = [(random.uniform(40, 200, 60).round(1), 45 if n % 2 else None) for n in range(40)]
     cohort = cohort_of(stays)
-    course = Course(cohort, replay(cohort, engine()))
-    outcomes, risk = course.outcomes, course.replayed.risk
-    bins = ranking.calibration(course, Resampler(40))["bins"]
+    evaluation = Evaluation(cohort, replay(cohort, engine()))
+    outcomes, risk = evaluation.outcomes, evaluation.replayed.risk
+    bins = ranking.calibration(evaluation, Resampler(40))["bins"]
     observed, predicted = calibration_curve(
         outcomes.positive[outcomes.judged], risk[outcomes.judged], n_bins=10, strategy="quantile"
     )

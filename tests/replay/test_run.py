@@ -9,10 +9,10 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from alerts.record import decode_alert
-from chart.cohort import read_cohort
+from cohort import read_cohort
 from replay import drive
 from replay.run import app
-from stream.loading import open_engine
+from stream.engine.loading import open_engine
 from tests.support.cluster import ROOT
 
 

@@ -4,12 +4,12 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from chart.cohort import read_cohort
+from cohort import read_cohort
 from model.folder import load_model
-from replay.drive import replay
-from replay.evaluation.course import Course
+from replay.evaluation.evaluation import Evaluation
+from replay.runner import replay
 from replay.tune import app
-from stream.loading import open_engine
+from stream.engine.loading import open_engine
 from tests.model.cohorts import write_irregular_cohort
 
 
@@ -37,15 +37,17 @@ def test_the_engine_meets_the_goal_with_the_tuned_model(
 ):
     assert tune(site, tmp_path, *options).exit_code == 0
     cohort = read_cohort(site)
-    course = Course.of_scored(cohort, replay(cohort, open_engine(tmp_path, "cpu")))
+    evaluation = Evaluation.of_scored(cohort, replay(cohort, open_engine(tmp_path, "cpu")))
     served = {
-        "controls_alerted_share": course.falsely_alerted[~course.septic].mean(),
-        "stays_alerted_share": (course.pages > 0).mean(),
-        "alerts_per_patient_day": course.pages.sum() / course.days.sum(),
-        "caught_share": course.caught[course.septic].mean(),
+        "controls_alerted_share": evaluation.falsely_alerted[~evaluation.septic].mean(),
+        "stays_alerted_share": (evaluation.pages > 0).mean(),
+        "alerts_per_patient_day": evaluation.pages.sum() / evaluation.days.sum(),
+        "caught_share": evaluation.caught[evaluation.septic].mean(),
     }
     assert least <= served[figure] <= most
-    assert course.outcomes.calibration_ratio(course.replayed.risk) == pytest.approx(1, abs=0.001)
+    assert evaluation.outcomes.calibration_ratio(evaluation.replayed.risk) == pytest.approx(
+        1, abs=0.001
+    )
     after = json.loads((tmp_path / "tuning.json").read_text())["after"]
     assert after[figure] == pytest.approx(served[figure], abs=0.03)
     assert after["predicted_over_observed"] != pytest.approx(1, abs=1e-5)  # other stays fitted it

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from model.folder import load_model
-from stream.loading import build_engine, open_engine
+from stream.engine.loading import build_engine, open_engine
 from tests.support.patients import SEPTIC, WELL, at, movement, run_engine, vitals
 
 
@@ -88,8 +88,8 @@ def test_an_older_message_does_not_move_the_patient_back():
         movement("A", 2, "update", ward="ICU"),
         vitals("A", 1, WELL, ward="ED", bed="12"),
     ]
-    standing = run_engine(messages)[2]["A"].standing
-    assert (standing.ward, standing.bed) == ("ICU", None)
+    state = run_engine(messages)[2]["A"].state
+    assert (state.ward, state.bed) == ("ICU", None)
 
 
 def test_an_alert_on_a_late_result_carries_the_newest_event_time():
@@ -107,7 +107,7 @@ class TestMerge:
             vitals("old", 3, {"HR": 105}),
         ]
         clean = [message | {"encounter_id": "new"} for message in merged if "action" not in message]
-        risk = run_engine(merged, batch)[2]["new"].standing.risk
+        risk = run_engine(merged, batch)[2]["new"].state.risk
         assert risk == pytest.approx(run_engine(clean)[0][-1], rel=1e-4)
 
     def test_an_open_episode_goes_on_without_a_second_page(self, batch):

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chart.variables import BY_NAME
-from stream.keeper import Keeper
-from stream.memory_store import MemoryStore
+from stream.store.memory import MemoryStore
+from stream.worker.processor import BatchProcessor
 from tests.support.patients import as_event, at, run_engine, shared_engine
 
 RANGES = {"HR": (60, 150), "Temp": (36, 40), "Resp": (12, 36), "SBP": (75, 150), "Lactate": (1, 8)}
@@ -37,7 +37,7 @@ def feeds(draw):
 
 def final_risks(messages, batch=10_000):
     encounters = run_engine(messages, batch)[2]
-    return {name: encounter.standing.risk for name, encounter in encounters.items()}
+    return {name: encounter.state.risk for name, encounter in encounters.items()}
 
 
 @settings(max_examples=40)
@@ -96,12 +96,12 @@ def test_state_rebuilt_from_history_equals_the_running_state(messages):
     store, rebuilt_risks, rebuilt_alerts = MemoryStore(), [], []
     for start in range(0, len(messages), 5):
         shared_engine().scorer.reset()
-        restarted = Keeper(shared_engine(), store)
-        outcome, _ = restarted.keep([*map(as_event, messages[start : start + 5])])
+        restarted = BatchProcessor(shared_engine(), store)
+        outcome, _ = restarted.process([*map(as_event, messages[start : start + 5])])
         rebuilt_risks += outcome.risks
         rebuilt_alerts += outcome.alerts
     assert rebuilt_risks == same(risks)
     assert [alert.id for alert in rebuilt_alerts] == [alert.id for alert in alerts]
     for name, stored in store.load(encounters).items():
-        running = msgspec.structs.replace(encounters[name].standing, score=None, episode=None)
-        assert msgspec.structs.replace(stored.standing, score=None, episode=None) == running
+        running = msgspec.structs.replace(encounters[name].state, score=None, episode=None)
+        assert msgspec.structs.replace(stored.state, score=None, episode=None) == running

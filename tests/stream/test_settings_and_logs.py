@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from stream.settings import Settings, read_settings
+from stream.runtime.settings import Settings, read_settings
 
 
 @pytest.fixture(autouse=True)
@@ -43,13 +43,13 @@ def test_a_password_goes_over_tls_unless_that_is_turned_off():
 def test_logs_are_json_without_values_and_without_floods():
     program = """
 import logging, structlog
-from stream.logs import configure_logs
+from stream.runtime.logs import configure_logs
 configure_logs()
 marker = "Zz9" + "marker"
 for _ in range(100):
     logging.getLogger("aiokafka").error("node %d sent %r: %s", 1, marker, OSError(marker))
 logging.getLogger("aiokafka").debug(marker)
-structlog.get_logger("stream.worker").error("failed", exc_info=ValueError(marker))
+structlog.get_logger("stream.worker.worker").error("failed", exc_info=ValueError(marker))
 """
     log = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     library, ours = map(json.loads, log.splitlines())

@@ -65,7 +65,7 @@ def test_unusable_messages_are_rejected_with_a_reason_and_leak_nowhere(cluster):
     for marker in (secret, "987654"):
         assert marker not in worker.log
     assert secret not in worker.get("/metrics")[1]
-    assert cluster.store.load([secret])[secret].standing.clock_ms < now_ms()
+    assert cluster.store.load([secret])[secret].state.clock_ms < now_ms()
 
 
 def test_every_compression_and_only_committed_transactions_are_read(cluster):
@@ -114,7 +114,7 @@ def test_a_merge_and_a_marker_outlast_a_restart_and_the_history(cluster):
     cluster.start_worker()
     cluster.send("labs", [vitals(name, h, SEPTIC) for name in ("old", "gone") for h in (4, 5)])
     assert [kinds(cluster, name) for name in ("old", "new", "gone")] == [["raised"], [], []]
-    assert cluster.store.load(["new"])["new"].standing.episode.open
+    assert cluster.store.load(["new"])["new"].state.episode.open
     assert cluster.start("-m", "stream.audit", "new").popen.wait() == 0
 
 

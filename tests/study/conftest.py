@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from chart.clock import HOUR_MS
-from chart.cohort import read_cohort
-from chart.cohort.times import ORIGIN_MS
+from cohort import read_cohort
+from cohort.times import ORIGIN_MS
 from model.folder import load_model
 
 

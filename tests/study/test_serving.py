@@ -18,10 +18,10 @@ from model.paper.events import MAX_STEPS
 from model.paper.scorer import HistoryScorer
 from model.paper.training import histories, predict
 from model.training.charts import Charts
-from replay.drive import replay
-from stream.loading import open_engine
+from replay.runner import replay
+from stream.engine.loading import open_engine
 
-HR, TEMP, GCS = (BY_NAME[name].index for name in ("HR", "Temp", "GCS"))
+HR, TEMP, GCS = (BY_NAME[name].id for name in ("HR", "Temp", "GCS"))
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 

@@ -90,7 +90,7 @@ def test_aggregates_are_those_of_each_record(tasks):
     table = aggregates(charts).reshape(charts.stays, 5, len(VARIABLES))
     own = charts.values[charts.stay == 7, 0].astype(float)
     assert table[7, :, 0] == pytest.approx([len(own), own.mean(), own.min(), own.max(), own.std()])
-    assert table[7, :, BY_NAME["WBC"].index] == pytest.approx([0, *[np.nan] * 4], nan_ok=True)
+    assert table[7, :, BY_NAME["WBC"].id] == pytest.approx([0, *[np.nan] * 4], nan_ok=True)
 
 
 def test_a_bedside_score_takes_the_worst_of_the_last_24_hours(tasks):

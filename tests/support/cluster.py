@@ -16,10 +16,16 @@ from aiokafka.admin import AIOKafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from scripts.servers import free_port
-from stream.kafka import KAFKA_ERRORS, backoff_seconds, ensure_topics, new_consumer, read_to_end
-from stream.redis_store import RedisStore
-from stream.settings import Settings
-from stream.store import StoreUnavailableError
+from stream.runtime.kafka import (
+    KAFKA_ERRORS,
+    backoff_seconds,
+    ensure_topics,
+    new_consumer,
+    read_to_end,
+)
+from stream.runtime.settings import Settings
+from stream.store.format import StoreUnavailableError
+from stream.store.redis import RedisStore
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]

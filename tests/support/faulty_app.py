@@ -7,8 +7,8 @@ from pathlib import Path
 from chart.variables import BY_NAME
 from model.scorer import StreamingScorer
 from stream.app import app
-from stream.kafka import Publisher
-from stream.redis_store import RedisStore
+from stream.runtime.kafka import Publisher
+from stream.store.redis import RedisStore
 
 __all__ = ["app"]
 
@@ -47,7 +47,7 @@ def faulty_note_published(self, version):
 
 def faulty_queue(self, timeline, changed_from_ms):
     queue(self, timeline, changed_from_ms)
-    pulse = timeline.newest_hour()[BY_NAME["HR"].index]
+    pulse = timeline.newest_hour()[BY_NAME["HR"].id]
     if FAULT == "poison" and round(pulse, 1) == POISON_PULSE:
         raise RuntimeError(f"cannot score a pulse of {POISON_PULSE}")
 

@@ -4,11 +4,11 @@ import json
 from functools import cache
 
 from chart.clock import HOUR_MS, now_ms, to_datetime
-from chart.events import Movement
-from chart.messages import decode_measurements, decode_movement
+from chart.events import AdtEvent
+from chart.messages import decode_adt_event, decode_measurements
 from chart.variables import VARIABLES
-from stream.loading import open_engine
-from stream.simulation import simulate_ward, simulated_patients
+from stream.demo.simulation import simulate_ward, simulated_patients
+from stream.engine.loading import open_engine
 
 START_MS = (now_ms() // HOUR_MS - 100) * HOUR_MS
 WELL = {"HR": 74, "Temp": 36.8, "Resp": 15, "SBP": 124, "DBP": 72, "O2Sat": 98}
@@ -30,7 +30,7 @@ def movement(encounter_id, hour, action, **fields):
 
 def as_message(event):
     message = {"encounter_id": event.encounter_id, "time": to_datetime(event.time_ms).isoformat()}
-    if isinstance(event, Movement):
+    if isinstance(event, AdtEvent):
         return message | {"action": event.action, "age": event.age, "ward": event.ward}
     pairs = zip(event.variables, event.values, strict=True)
     return message | {"observations": [{"code": VARIABLES[v].name, "value": x} for v, x in pairs]}
@@ -39,11 +39,11 @@ def as_message(event):
 def ward_messages(beds=24, hours=36, seed=0):
     """Observations only, so that one topic carries them and each encounter keeps its order."""
     arrivals = simulate_ward(simulated_patients(beds), START_MS, hours, seed)
-    return [as_message(event) for _, event in arrivals if not isinstance(event, Movement)]
+    return [as_message(event) for _, event in arrivals if not isinstance(event, AdtEvent)]
 
 
 def as_event(message):
-    decode = decode_movement if "action" in message else decode_measurements
+    decode = decode_adt_event if "action" in message else decode_measurements
     event, problems = decode(json.dumps(message).encode())
     assert not problems
     return event

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from stream.store import encode
+from stream.store.format import encode
 from tests.support.patients import as_event, run_engine
 
 
@@ -30,11 +30,11 @@ def assert_undisturbed(cluster, messages, reordered=()):
     published = distinct_alerts(cluster)
     for name, events in sent.items():
         arrange = Counter if name in reordered else list
-        _, standing, entries = cluster.store.load([name])[name]
+        _, state, entries = cluster.store.load([name])[name]
         assert arrange(encode(e) for entry in entries for e in entry.events) == arrange(events)
-        assert standing.risk == pytest.approx(encounters[name].standing.risk, rel=1e-3)
+        assert state.risk == pytest.approx(encounters[name].state.risk, rel=1e-3)
         out = published.get(name, [])
-        assert [alert["sequence"] for alert in out] == list(range(1, standing.alert_count + 1))
+        assert [alert["sequence"] for alert in out] == list(range(1, state.alert_count + 1))
         for earlier, later in pairwise(out):
             assert (later["kind"] == "raised") == (earlier["kind"] == "cleared")
     comparable = [out for name, out in published.items() if name not in reordered]

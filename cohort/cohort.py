@@ -1,0 +1,109 @@
+"""A cohort in memory: its stays, and their events in order of arrival."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from chart.events import PLAIN, AdtEvent, Detail, Measurements
+from cohort.omissions import LeftOut
+
+Indexes = NDArray[np.integer]
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Times are milliseconds since 1970. Every stay has at least one event."""
+
+    # stay (its row number), encounter_id, start_ms, end_ms, age, sex, onset_ms (null for a
+    # control), and the other columns that were kept. Sorted by encounter_id.
+    stays: pl.DataFrame
+    # stay, time_ms, available_ms. Sorted by stay, available_ms and time_ms.
+    events: pl.DataFrame
+    # The distinct readings: variable, value, comparator.
+    entries: pl.DataFrame
+    # Event i has the entries numbered in entry_of[offsets[i]:offsets[i + 1]].
+    entry_of: NDArray[np.uint32]
+    offsets: NDArray[np.int64]
+    labelled: bool  # whether onsets were given at all
+    left_out: Sequence[LeftOut] = ()
+    notes: Sequence[str] = ()
+    unknown_codes: Sequence[tuple[str, int]] = ()  # the commonest, with their counts
+
+    @cached_property
+    def first_events(self) -> NDArray[np.int64]:
+        """Stay i has the events from first_events[i] up to first_events[i + 1]."""
+        stay = self.events["stay"].to_numpy()
+        return np.searchsorted(stay, np.arange(len(self.stays) + 1, dtype=stay.dtype))
+
+    def readings(self) -> pl.DataFrame:
+        """A row per reading: its event's columns, then variable, value and comparator."""
+        event = np.repeat(np.arange(len(self.events), dtype=np.uint32), np.diff(self.offsets))
+        return self.events[event].hstack(self.entries[self.entry_of])
+
+    def measurements(self, rows: Indexes | None = None) -> list[Measurements]:
+        """These rows of `events`, or all of them, as the engine takes them."""
+        rows = np.arange(len(self.events)) if rows is None else rows
+        positions, offsets = spans(self.offsets, rows)
+        entries = self.entries[self.entry_of[positions]]
+        variables = entries["variable"].to_numpy().tobytes()
+        values = entries["value"].to_list()
+        chosen = self.events[rows]
+        ids = self._encounter_ids[chosen["stay"].to_numpy()].tolist()
+        events = [
+            Measurements(encounter_id, time_ms, variables[start:end], values[start:end])
+            for encounter_id, time_ms, (start, end) in zip(
+                ids, chosen["time_ms"].to_list(), pairwise(offsets.tolist()), strict=True
+            )
+        ]
+        comparators = entries["comparator"]
+        marked = comparators.is_not_null().arg_true().to_numpy()
+        for event in np.unique(np.searchsorted(offsets, marked, side="right") - 1).tolist():
+            own = comparators[int(offsets[event]) : int(offsets[event + 1])]
+            events[event].details = [Detail(comparator=sign) if sign else PLAIN for sign in own]
+        return events
+
+    def admissions(self, stays: Indexes | None = None) -> list[AdtEvent]:
+        """An admission for each of these stays, or of all, whose age or sex is known."""
+        chosen = self.stays if stays is None else self.stays[stays]
+        columns = chosen.select("encounter_id", "start_ms", "age", "sex")
+        return [
+            AdtEvent(encounter_id, start_ms, "admit", age, sex)
+            for encounter_id, start_ms, age, sex in columns.iter_rows()
+            if age is not None or sex is not None
+        ]
+
+    def select(self, wanted: Sequence[bool] | NDArray[np.bool_] | pl.Series) -> "Cohort":
+        """The stays that a mask marks, numbered afresh."""
+        return self.take(np.flatnonzero(np.asarray(wanted)))
+
+    def take(self, stays: Indexes) -> "Cohort":
+        """The stays with these numbers, which must ascend, numbered afresh."""
+        rows, first_events = spans(self.first_events, stays)
+        positions, offsets = spans(self.offsets, rows)
+        numbers = np.arange(len(stays), dtype=np.uint32)
+        return replace(
+            self,
+            stays=self.stays[stays].with_columns(stay=numbers),
+            events=self.events[rows].with_columns(stay=np.repeat(numbers, np.diff(first_events))),
+            entry_of=self.entry_of[positions],
+            offsets=offsets,
+        )
+
+    @cached_property
+    def _encounter_ids(self) -> NDArray[np.object_]:
+        return np.array(self.stays["encounter_id"].to_list(), dtype=object)
+
+
+def spans(offsets: Indexes, chosen: Indexes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The positions that these items cover, end to end, and the items' offsets among them."""
+    starts = offsets[chosen].astype(np.int64)
+    lengths = offsets[chosen + 1] - starts
+    own = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+    positions = np.repeat(starts - own[:-1], lengths)
+    positions += np.arange(len(positions))
+    return positions, own

@@ -1,0 +1,31 @@
+"""What the commands that read a cohort show while they work."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from cohort.cohort import Cohort
+
+_LISTED = 6
+
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda count: bar.advance(task, count)
+
+
+def tell_what_was_left_out(cohort: Cohort) -> None:
+    for entry in cohort.left_out[:_LISTED]:
+        place = f" (first: {entry.first})" if entry.first else ""
+        errors.print(f"Left out {entry.amount}: {entry.reason}{place}.")
+    if len(cohort.left_out) > _LISTED:
+        errors.print(f"Left out more, for {len(cohort.left_out) - _LISTED} rarer reasons.")
+    for note in cohort.notes:
+        errors.print(note)

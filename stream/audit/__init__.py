@@ -1,0 +1,1 @@
+"""Reproduces an encounter's stored risks and alerts."""

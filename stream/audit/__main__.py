@@ -1,0 +1,55 @@
+"""`python -m stream.audit ENCOUNTER_ID`: reproduces an encounter's risks and alerts."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def audit(
+    encounter_id: str,
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(help="A model folder that scored this stay, beside SEPSIS_MODEL. Repeatable."),
+    ] = None,
+) -> None:
+    """Score an encounter's stored history again, in arrival order, and compare the results.
+
+    Prints a JSON line for each event. Exits with 1 if anything differs from what is stored.
+    """
+    import msgspec
+
+    from stream.audit.reproduction import reproduce
+    from stream.engine.loading import open_engine
+    from stream.runtime.settings import Settings, read_settings
+    from stream.store.format import StoreUnavailableError, UnfitStoreError
+    from stream.store.redis import RedisStore
+
+    settings = read_settings(Settings)
+    try:
+        store = RedisStore(settings)
+        store.check()
+        stored = store.load([encounter_id]).get(encounter_id)
+        if stored is None or not stored.entries:
+            raise ValueError("no history is stored under that id; it may have expired")
+        engines = [open_engine(folder, "cpu") for folder in [settings.model, *(model or ())]]
+        result = reproduce(stored.entries, engines)
+    except StoreUnavailableError as error:
+        sys.exit(f"Cannot read Redis: {error}")
+    except (ValueError, UnfitStoreError) as error:
+        sys.exit(f"Cannot audit: {error}")
+    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(result.steps))
+    print(
+        f"{len(result.steps)} events: {result.differing_risks} risks and"
+        f" {result.differing_alerts} of {result.stored_alerts} alerts differ from what is stored.",
+        file=sys.stderr,
+    )
+    raise typer.Exit(1 if result.differing_risks or result.differing_alerts else 0)
+
+
+if __name__ == "__main__":
+    app()

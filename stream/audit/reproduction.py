@@ -1,0 +1,87 @@
+"""Runs a stored history through the engine again, and compares the results."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from alerts.record import Alert
+from chart.clock import to_datetime
+from chart.events import ANY_VARIABLE, PLAIN, AdtEvent, Measurements
+from chart.variables import VARIABLES
+from stream.engine.encounter import Encounter, HistoryEvent
+from stream.engine.engine import Engine
+from stream.store.format import Entry
+
+_ROUNDING = 1e-3  # relative; batches of other sizes add up floats in another order
+
+
+@dataclass
+class Reproduction:
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    stored_alerts: int = 0
+    differing_risks: int = 0
+    differing_alerts: int = 0
+
+
+def reproduce(entries: Sequence[Entry], engines: Sequence[Engine]) -> Reproduction:
+    by_model = {engine.model_name: engine for engine in engines}
+    if missing := {entry.model for entry in entries} - by_model.keys():
+        raise ValueError(f"it was scored by {', '.join(missing)}; give that folder with --model")
+    result = Reproduction()
+    encounters: dict[str, Encounter] = {}
+    alerts: list[Alert] = []
+    engine = engines[0]
+    engine.scorer.reset()
+    for entry in entries:
+        if engine is not by_model[entry.model]:
+            engine = by_model[entry.model]
+            engine.scorer.reset()
+        for event, stored_risk in zip(entry.events, entry.risks, strict=True):
+            # The other side of a merge has a history of its own.
+            alone = replace(event, into=None) if isinstance(event, AdtEvent) else event
+            outcome = engine.process([alone], encounters)
+            alerts += outcome.alerts
+            risk = outcome.risks[0]
+            result.differing_risks += not _agree(risk, stored_risk)
+            scores = {"model": entry.model, "stored_risk": stored_risk, "risk": risk}
+            result.steps.append(_describe(event) | scores | {"alerts": outcome.alerts})
+    stored = _decisions([alert for entry in entries for alert in entry.alerts])
+    result.stored_alerts = len(stored)
+    reproduced = _decisions(alerts)
+    result.differing_alerts = max(len(stored - reproduced), len(reproduced - stored))
+    return result
+
+
+def _agree(risk: float | None, stored: float | None) -> bool:
+    if risk is None or stored is None:
+        return risk is stored
+    return math.isclose(risk, stored, rel_tol=_ROUNDING)
+
+
+def _decisions(alerts: Sequence[Alert]) -> set[str]:
+    # Whether a merge clears an episode or carries it on depends on the other encounter.
+    return {alert.id for alert in alerts if alert.reason != "merged"}
+
+
+def _describe(event: HistoryEvent) -> dict[str, Any]:
+    described: dict[str, Any] = {"time": to_datetime(event.time_ms)}
+    if isinstance(event, Measurements):
+        details = event.details or [PLAIN] * len(event.variables)
+        described["observations"] = [
+            {
+                "code": None if variable == ANY_VARIABLE else VARIABLES[variable].name,
+                "value": value,
+                "status": detail.status,
+                "comparator": detail.comparator,
+            }
+            for variable, value, detail in zip(event.variables, event.values, details, strict=True)
+        ]
+    elif isinstance(event, AdtEvent):
+        described |= {k: v for k, v in asdict(event).items() if v is not None and k != "time_ms"}
+    else:
+        described["merged_from"] = event.source.encounter_id
+        described["measurements"] = [_describe(part) for part in event.measurements]
+    return described

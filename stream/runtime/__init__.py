@@ -1,0 +1,1 @@
+"""What every service needs: clients, settings, logs, health and start-up."""

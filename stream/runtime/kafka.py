@@ -1,0 +1,157 @@
+"""Kafka plumbing that every command shares: topics, retries and acknowledged publishing."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from typing import Any, get_args
+
+import structlog
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+from stream.runtime.message import Message
+from stream.runtime.settings import Settings, Topic
+
+log = structlog.get_logger(__name__)
+
+KAFKA_ERRORS = (KafkaError, OSError)  # OSError includes TimeoutError
+REQUEST_SECONDS = 15
+_STOP_SECONDS = 1
+
+_closing: set[asyncio.Task[None]] = set()
+
+
+def backoff_seconds() -> Iterator[float]:
+    delay = 0.1
+    while True:
+        yield delay
+        delay = min(2 * delay, 3)
+
+
+async def close_quickly(closing: Awaitable[Any]) -> None:
+    """Close an aiokafka client, leaving it to finish by itself if it takes long.
+
+    With its broker down, `stop` can wait for ever, or raise a cancellation that is not ours.
+    """
+
+    async def close() -> None:
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(closing, 4 * REQUEST_SECONDS)
+
+    task = asyncio.create_task(close())
+    _closing.add(task)
+    task.add_done_callback(_closing.discard)
+    await asyncio.wait([task], timeout=_STOP_SECONDS)
+
+
+async def ensure_topics(settings: Settings) -> None:
+    """Create the topics that are missing, with the brokers' own replication and retention."""
+    admin = AIOKafkaAdminClient(**settings.kafka_options())
+    try:
+        async with asyncio.timeout(REQUEST_SECONDS):
+            await admin.start()
+            missing = {settings.topic(name) for name in get_args(Topic)}
+            missing -= set(await admin.list_topics())
+            if missing:
+                topics = [_new_topic(name, settings.partitions) for name in sorted(missing)]
+                for name, code, *_ in (await admin.create_topics(topics)).topic_errors:
+                    if code not in (0, TopicAlreadyExistsError.errno):
+                        log.error("cannot_create_topic", topic=name, error=for_code(code).__name__)
+                        raise for_code(code)
+    finally:
+        await close_quickly(admin.close())
+
+
+def _new_topic(name: str, partitions: int) -> NewTopic:
+    topic = NewTopic(name, partitions, replication_factor=1)
+    topic.replication_factor = -1  # the brokers' default, which the constructor refuses
+    return topic
+
+
+def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
+    """A consumer that skips nothing, reads no aborted transaction and notices new partitions."""
+    defaults = {
+        "auto_offset_reset": "earliest",
+        "enable_auto_commit": False,
+        "isolation_level": "read_committed",
+        "metadata_max_age_ms": 5000,
+        "request_timeout_ms": REQUEST_SECONDS * 1000,
+        "session_timeout_ms": 8000,
+        "heartbeat_interval_ms": 1000,
+        "retry_backoff_ms": 250,
+    }
+    return AIOKafkaConsumer(**settings.kafka_options(), **(defaults | options))
+
+
+async def read_to_end(settings: Settings, topic: Topic) -> AsyncIterator[ConsumerRecord]:
+    """Every record that a topic holds now."""
+    name = settings.topic(topic)
+    consumer = new_consumer(settings, fetch_max_wait_ms=50)
+    consumer.subscribe([name])
+    try:
+        await consumer.start()
+        partitions: list[TopicPartition] = list(consumer.assignment())
+        if not partitions:
+            raise KafkaError("the topic is not there yet")
+        for partition, end in (await consumer.end_offsets(partitions)).items():
+            async with asyncio.timeout(REQUEST_SECONDS) as patience:
+                while await consumer.position(partition) < end:
+                    fetched = await consumer.getmany(partition, timeout_ms=200)
+                    for record in fetched.get(partition, ()):
+                        patience.reschedule(asyncio.get_running_loop().time() + REQUEST_SECONDS)
+                        yield record
+    finally:
+        await close_quickly(consumer.stop())
+
+
+class Publisher:
+    """Sends messages in order. It connects on first use, and again after any failure."""
+
+    def __init__(self, settings: Settings, linger_ms: int = 0) -> None:
+        self._settings = settings
+        self._linger_ms = linger_ms
+        self._producer: AIOKafkaProducer | None = None
+        self._connecting = asyncio.Lock()
+
+    async def publish(self, messages: Sequence[Message]) -> None:
+        """Return once Kafka has acknowledged them all.
+
+        Raises one of KAFKA_ERRORS otherwise, within a bounded time. Some may have been written.
+        """
+        producer = None
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                producer = await self.connect()
+                sent = [await producer.send(topic, value, key) for topic, key, value in messages]
+                for answer in await asyncio.gather(*sent, return_exceptions=True):
+                    if isinstance(answer, BaseException):  # cancelled, if the producer was closed
+                        raise answer if isinstance(answer, KAFKA_ERRORS) else KafkaError()
+        except KAFKA_ERRORS:
+            if producer is self._producer:
+                await self.close()
+            raise
+
+    async def connect(self) -> AIOKafkaProducer:
+        async with self._connecting:
+            if self._producer is None:
+                producer = AIOKafkaProducer(
+                    **self._settings.kafka_options(),
+                    enable_idempotence=True,
+                    linger_ms=self._linger_ms,
+                    max_batch_size=256 * 1024,
+                    metadata_max_age_ms=30_000,
+                    request_timeout_ms=REQUEST_SECONDS * 1000,
+                )
+                try:
+                    await producer.start()
+                except BaseException:
+                    await close_quickly(producer.stop())
+                    raise
+                self._producer = producer
+            return self._producer
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            await close_quickly(producer.stop())

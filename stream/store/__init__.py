@@ -1,0 +1,1 @@
+"""The stored format, and the stores that hold it."""

@@ -1,0 +1,102 @@
+"""What is stored for an encounter, and what a store must do with it."""
+
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import msgspec
+from msgspec import Struct
+
+from alerts.record import Alert
+from stream.engine.encounter import EncounterState, HistoryEvent
+from stream.runtime.message import Message
+
+LAYOUT_VERSION = 1
+VERSION_BYTES = 8
+NO_VERSION = b""
+
+
+class Entry(Struct, array_like=True):
+    """What one write adds to an encounter's history: events in arrival order, and their results."""
+
+    model: str
+    events: list[HistoryEvent]
+    risks: list[float | None]
+    alerts: list[Alert]
+
+
+class Stored(NamedTuple):
+    version: bytes  # random, and new with each write
+    state: EncounterState
+    entries: list[Entry]
+
+
+class Change(NamedTuple):
+    follows: bytes  # the version that it was computed from
+    state: EncounterState
+    entry: Entry
+
+
+class Listing(NamedTuple):
+    """A change to the index by ward. The empty name stands for an unknown ward."""
+
+    encounter_id: str
+    old_ward: str | None
+    new_ward: str | None
+
+
+@dataclass
+class Write:
+    version: bytes = field(default_factory=lambda: secrets.token_bytes(VERSION_BYTES))
+    changes: list[Change] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)
+    outgoing: list[Message] = field(default_factory=list)
+    # By partition name, the offset of the next record to read.
+    follows_offsets: Mapping[str, int | None] = field(default_factory=dict)
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    on_sent: Callable[[], None] | None = None  # called as a store begins to wait for its server
+
+
+class EncounterChangedError(Exception):
+    """Someone else wrote an encounter since it was read. Nothing was written."""
+
+
+class OffsetMovedError(Exception):
+    """The stored offsets are not those that this write follows. Nothing was written."""
+
+
+class StoreUnavailableError(Exception):
+    """The store cannot be reached or cannot take writes. The text names the cause."""
+
+
+class UnfitStoreError(Exception):
+    """The store must not be used until a person has seen to it. The text says why."""
+
+
+class Store(Protocol):
+    def load(self, ids: Collection[str], newest: int | None = None) -> dict[str, Stored]:
+        """The encounters that exist, each as of one moment, with all or the `newest` entries."""
+
+    def versions(self, ids: Sequence[str]) -> list[bytes]: ...
+
+    def write(self, write: Write) -> None:
+        """Store all of it or none of it. `outgoing` joins the outbox under the write's version."""
+
+    def wards(self) -> list[str]: ...
+
+    def on_ward(self, ward: str) -> list[str]:
+        """The ids of a ward's open encounters. One that expired may linger for a day."""
+
+    def current_as_of_ms(self) -> int | None:
+        """The time up to which every input partition has been scored."""
+
+
+encode = msgspec.msgpack.Encoder().encode
+_decode_state = msgspec.msgpack.Decoder(EncounterState).decode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+
+
+def decode(packed: bytes, entries: Sequence[bytes]) -> Stored:
+    version, state = packed[:VERSION_BYTES], _decode_state(packed[VERSION_BYTES:])
+    return Stored(version, state, [decode_entry(entry) for entry in entries])

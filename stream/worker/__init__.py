@@ -1,0 +1,1 @@
+"""The live loop: consume, decode, process, commit and publish."""

@@ -1,0 +1,62 @@
+"""Batches of records. In a backlog, the next is fetched and decoded while Redis writes the last."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import cached_property
+
+from aiokafka import ConsumerRecord
+
+from stream.worker.decoder import Decoded, Decoder
+from stream.worker.reader import Reader
+
+
+class Batch:
+    def __init__(self, records: Sequence[ConsumerRecord], decoder: Decoder) -> None:
+        self.records = records
+        self._decoder = decoder
+
+    @cached_property
+    def decoded(self) -> Decoded:
+        return self._decoder.decode(self.records)
+
+    def halves(self) -> list["Batch"]:
+        half = len(self.records) // 2
+        return [Batch(part, self._decoder) for part in (self.records[:half], self.records[half:])]
+
+
+class Batches:
+    def __init__(self, reader: Reader, decoder: Decoder) -> None:
+        self._reader = reader
+        self._decoder = decoder
+        self._loop = asyncio.get_running_loop()
+        self._ahead: Future[Batch] | None = None
+
+    async def next(self) -> Batch:
+        """The next batch, which is empty after a short silence."""
+        if self._ahead is None:
+            return await self._read()
+        ahead, self._ahead = self._ahead, None
+        batch = await asyncio.wrap_future(ahead)
+        # If the batch before it was not stored, storing this one would skip that one for good.
+        return Batch([], self._decoder) if self._reader.needs_seek else batch
+
+    def read_ahead(self) -> None:
+        """Start on the next batch. The thread that scores may call this."""
+        if self._ahead is None and self._reader.has_more:
+            self._ahead = asyncio.run_coroutine_threadsafe(self._read_and_decode(), self._loop)
+
+    async def discard(self) -> None:
+        """Drop what was read ahead, as must be done before a seek."""
+        if self._ahead is not None:
+            await self.next()
+
+    async def _read(self) -> Batch:
+        return Batch(await self._reader.next_batch(), self._decoder)
+
+    async def _read_and_decode(self) -> Batch:
+        batch = await self._read()
+        with contextlib.suppress(Exception):  # it will be raised again in this batch's own turn
+            _ = batch.decoded
+        return batch

@@ -1,0 +1,102 @@
+"""Turns Kafka records into events, and what cannot be used into messages for the rejected topic."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+from aiokafka import ConsumerRecord
+
+from chart.clock import DAY_MS, MINUTE_MS, now_ms
+from chart.errors import UnusableError
+from chart.events import Event
+from chart.messages import (
+    MAX_ADT_AGE_MS,
+    MAX_AHEAD_MS,
+    MAX_OBSERVATION_AGE_MS,
+    Problem,
+    decode_adt_event,
+    decode_measurements,
+)
+from stream.runtime.message import Message
+from stream.runtime.settings import Settings
+
+_QUOTED_BYTES = 16 * 1024
+_LISTED_PROBLEMS = 50
+
+
+@dataclass
+class Decoded:
+    events: list[Event] = field(default_factory=list)
+    rejections: list[Message] = field(default_factory=list)
+    reasons: Counter[str] = field(default_factory=Counter)
+
+
+class Decoder:
+    def __init__(self, settings: Settings) -> None:
+        self._encounters = settings.topic("encounters")
+        self._labs = settings.topic("labs")
+        self._rejected = settings.topic("rejected")
+
+    def decode(self, records: Iterable[ConsumerRecord]) -> Decoded:
+        decoded = Decoded()
+        event: Event | None
+        for record in records:
+            if record.value is None:  # a tombstone, which is for Kafka's compaction
+                continue
+            try:
+                if record.topic == self._encounters:
+                    event, problems = decode_adt_event(record.value)
+                    max_age_ms = MAX_ADT_AGE_MS
+                else:
+                    event, problems = decode_measurements(record.value, record.topic == self._labs)
+                    max_age_ms = MAX_OBSERVATION_AGE_MS
+                if event is not None:
+                    age_ms = sent_ms(record) - event.time_ms
+                    if not -MAX_AHEAD_MS <= age_ms <= max_age_ms:
+                        raise _implausible(age_ms, max_age_ms)
+                    decoded.events.append(event)
+            except UnusableError as error:
+                event, problems = None, [Problem("", error.reason, str(error))]
+            if problems:
+                self._reject(decoded, record, problems, partly=event is not None)
+        return decoded
+
+    def set_aside(self, record: ConsumerRecord) -> Decoded:
+        """Reject a record on which the engine keeps failing."""
+        decoded = Decoded()
+        problem = Problem("", "engine_error", "the engine failed on this message; see its log")
+        self._reject(decoded, record, [problem], partly=False)
+        return decoded
+
+    def _reject(
+        self, decoded: Decoded, record: ConsumerRecord, problems: Sequence[Problem], partly: bool
+    ) -> None:
+        payload = record.value or b""
+        rejection = {
+            "reason": problems[0].reason,
+            "detail": problems[0].detail,
+            "partly_used": partly,
+            "problems": [problem._asdict() for problem in problems[:_LISTED_PROBLEMS]],
+            "topic": record.topic,
+            "partition": record.partition,
+            "offset": record.offset,
+            "message": payload[:_QUOTED_BYTES].decode(errors="backslashreplace"),
+            "truncated": len(payload) > _QUOTED_BYTES,
+        }
+        key = f"{record.topic}:{record.partition}:{record.offset}".encode()
+        decoded.rejections.append(Message(self._rejected, key, msgspec.json.encode(rejection)))
+        decoded.reasons.update(problem.reason for problem in problems)
+
+
+def sent_ms(record: ConsumerRecord) -> int:
+    timestamp: int | None = record.timestamp
+    return timestamp if timestamp and timestamp > 0 else now_ms()
+
+
+def _implausible(age_ms: int, max_age_ms: int) -> UnusableError:
+    if age_ms < 0:
+        limit = f"{MAX_AHEAD_MS // MINUTE_MS} minutes after"
+        return UnusableError("time_in_future", f"the time is over {limit} the record's timestamp")
+    limit = f"{max_age_ms // DAY_MS} days before"
+    return UnusableError("time_too_old", f"the time is over {limit} the record's timestamp")

@@ -1,0 +1,108 @@
+"""The worker's Prometheus metrics. No label holds anything that a message supplied."""
+
+from collections import Counter as Tally
+from collections.abc import Sequence
+
+from aiokafka import ConsumerRecord
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from chart.clock import now_ms
+from chart.events import Measurements
+from chart.variables import VARIABLES
+from model.folder import Model
+from stream.engine.engine import Outcome
+from stream.runtime.health import Health
+from stream.runtime.settings import Settings
+from stream.worker.cache import EncounterCache
+from stream.worker.decoder import Decoded, sent_ms
+from stream.worker.reader import Progress
+
+_DRIFT_SAMPLE = 4  # events of each batch: all of them, at a hospital's usual rates
+_LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60, 300)
+
+
+class Metrics:
+    def __init__(self, settings: Settings, model: Model, health: Health) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"sepsis_{name}", text, labels, registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"sepsis_{name}", text, labels, registry=registry)
+
+        self.conflicts = counter("write_conflicts", "Batches redone as another worker wrote first")
+        self.engine_errors = counter("engine_errors", "Exceptions while scoring")
+        self.gaps = counter("kafka_gaps", "Partitions that no longer held a needed offset")
+        self._records = counter("records", "Messages read and stored", "topic")
+        self._rejections = counter("rejections", "Messages or observations set aside", "reason")
+        self._alerts = counter("alerts", "Alerts decided", "kind")
+        self._drift = counter(
+            "drift_samples",
+            "Sampled readings and risks: under, within or over training's middle 80%",
+            "variable",
+            "band",
+        )
+        self._lag = gauge("lag_records", "Records in this worker's partitions not yet scored")
+        self._behind = gauge("behind_seconds", "How long the oldest of them has waited")
+        self._partitions = gauge("partitions", "Partitions that this worker reads")
+        self._cached = gauge("cached_encounters", "Encounters in memory")
+        self._cached_bytes = gauge("cached_bytes", "Their estimated size")
+        self._latency = Histogram(
+            "sepsis_latency_seconds",
+            "From sending to storing, for the oldest record of each batch",
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+        gauge("model_info", "The model in use", "model").labels(model.name).set(1)
+        gauge("ready", "1 while scoring").set_function(lambda: health.ready)
+
+        feeds = [settings.topic(name) for name in ("vitals", "labs", "encounters")]
+        self._last_sent_ms = dict.fromkeys(feeds, 0)
+        started_ms = now_ms()
+        silence = gauge("feed_silence_seconds", "Since a topic's newest record, or start", "topic")
+        for topic in feeds:
+            self._records.labels(topic)
+            silence.labels(topic).set_function(
+                lambda topic=topic: (now_ms() - (self._last_sent_ms[topic] or started_ms)) / 1000  # type: ignore[misc]
+            )
+        # A series that first appears at 1 shows no increase.
+        self._rejections.labels("engine_error")
+        for kind in ("raised", "escalated", "cleared"):
+            self._alerts.labels(kind)
+        self._deciles = {**model.deciles, "risk": model.risk_deciles}
+
+    def note_batch(
+        self, records: Sequence[ConsumerRecord], decoded: Decoded, outcome: Outcome
+    ) -> None:
+        topics = [record.topic for record in reversed(records)]
+        for topic, count in Tally(topics).items():
+            self._records.labels(topic).inc(count)
+            newest_ms = min(now_ms(), sent_ms(records[-1 - topics.index(topic)]))
+            self._last_sent_ms[topic] = max(self._last_sent_ms[topic], newest_ms)
+        self._latency.observe(max(0, now_ms() - sent_ms(records[0])) / 1000)
+        for reason, count in decoded.reasons.items():
+            self._rejections.labels(reason).inc(count)
+        for alert in outcome.alerts:
+            self._alerts.labels(alert.kind).inc()
+        stride = len(outcome.history) // _DRIFT_SAMPLE + 1
+        for event, risk in zip(outcome.history[::stride], outcome.risks[::stride], strict=True):
+            if isinstance(event, Measurements) and risk is not None:
+                self._sample("risk", risk)
+                for variable, value in zip(event.variables, event.values, strict=True):
+                    if value == value:  # a retraction's is NaN
+                        self._sample(VARIABLES[variable].name, value)
+
+    def note_state(self, progress: Progress, partitions: int, cache: EncounterCache) -> None:
+        self._lag.set(progress.lag)
+        oldest_ms = min(progress.current_as_of_ms.values(), default=now_ms())
+        self._behind.set((now_ms() - oldest_ms) / 1000)
+        self._partitions.set(partitions)
+        self._cached.set(len(cache))
+        self._cached_bytes.set(cache.size_bytes)
+
+    def _sample(self, name: str, value: float) -> None:
+        if deciles := self._deciles.get(name):
+            band = "under" if value < deciles[0] else "over" if value > deciles[-1] else "within"
+            self._drift.labels(name, band).inc()

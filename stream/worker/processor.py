@@ -1,0 +1,80 @@
+"""Runs events through the engine and keeps the result, in one conditional write."""
+
+from collections.abc import Sequence
+
+from alerts.record import encode_alert
+from chart.clock import DAY_MS, now_ms, to_datetime
+from chart.events import AdtEvent, Event
+from stream.engine.engine import Engine, Outcome
+from stream.runtime.message import Message
+from stream.store.format import Change, EncounterChangedError, Entry, Listing, Store, Write
+from stream.worker.cache import CacheEntry, EncounterCache
+
+# A conflict costs a whole batch. After one, versions are checked beforehand for this many.
+_WARY_BATCHES = 200
+
+
+class BatchProcessor:
+    def __init__(
+        self, engine: Engine, store: Store, alerts_topic: str = "alerts", cache_bytes: int = 2**29
+    ) -> None:
+        self.engine = engine
+        self.cache = EncounterCache(engine, store, cache_bytes)
+        self._store = store
+        self._alerts_topic = alerts_topic
+        self._wary_batches = 0
+
+    def process(self, events: Sequence[Event], write: Write | None = None) -> tuple[Outcome, Write]:
+        """Score a batch and store it, together with whatever `write` already holds.
+
+        After any exception the events can be given again, with a new write.
+        """
+        write = write or Write()
+        ids = {event.encounter_id for event in events}
+        ids.update(event.into for event in events if type(event) is AdtEvent and event.into)
+        held = self.cache.fetch(ids, verify=self._wary_batches > 0)
+        self._wary_batches -= 1
+        try:
+            outcome = self._run_engine(events, held)
+            self._fill(write, outcome, held)
+            self._store.write(write)
+        except BaseException as error:
+            self.cache.drop(held)
+            if isinstance(error, EncounterChangedError):
+                self._wary_batches = _WARY_BATCHES
+            raise
+        for change in write.changes:
+            held[change.state.encounter_id].version = write.version
+        self.cache.trim(held.values())
+        return outcome, write
+
+    def _run_engine(self, events: Sequence[Event], held: dict[str, CacheEntry]) -> Outcome:
+        try:
+            return self.engine.process(events, {n: item.encounter for n, item in held.items()})
+        except Exception:
+            self.engine.scorer.reset()  # it may hold half a plan
+            raise
+
+    def _fill(self, write: Write, outcome: Outcome, held: dict[str, CacheEntry]) -> None:
+        time_ms = now_ms()
+        today, model = time_ms // DAY_MS, self.engine.model_name
+        entries: dict[str, Entry] = {}
+        for event, risk in zip(outcome.history, outcome.risks, strict=True):
+            name = event.encounter_id
+            if (entry := entries.get(name)) is not None:
+                entry.events.append(event)
+                entry.risks.append(risk)
+                continue
+            item = held[name]
+            state = item.encounter.state
+            entries[name] = entry = Entry(model, [event], [risk], [*item.adopted])
+            item.adopted = ()
+            write.changes.append(Change(item.version, state, entry))
+            if (ward := state.listed_ward) != item.listed_ward or today != item.listed_day:
+                write.listings.append(Listing(name, item.listed_ward, ward))
+                item.listed_ward, item.listed_day = ward, today
+        for alert in outcome.alerts:
+            alert.emitted_at = to_datetime(time_ms)
+            entries[alert.encounter_id].alerts.append(alert)
+            key = alert.encounter_id.encode()
+            write.outgoing.append(Message(self._alerts_topic, key, encode_alert(alert)))

@@ -1,0 +1,169 @@
+"""Reads this worker's share of the input topics, from the offsets that Redis holds."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
+
+from chart.clock import now_ms
+from stream.runtime.kafka import KAFKA_ERRORS, REQUEST_SECONDS, close_quickly, new_consumer
+from stream.runtime.settings import Settings
+from stream.worker.backlog import Backlog
+from stream.worker.decoder import sent_ms
+
+BATCH_RECORDS = 16_384
+_IDLE_MS = 200
+_PATIENCE_SECONDS = 1  # how long a partition that is behind and brings nothing holds up the rest
+_HANDOVER_SECONDS = 3
+_SILENT_BROKER_MS = 5000
+
+
+class Progress(NamedTuple):
+    lag: int  # records that Kafka holds and that have not been handed out
+    current_as_of_ms: dict[str, int]  # by partition, where known: all before it is handed out
+    in_touch: bool  # every partition's broker has answered lately
+
+
+class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, settings: Settings) -> None:
+        # An admission comes before what was sent in the same millisecond.
+        self._topics = [settings.topic(name) for name in ("encounters", "vitals", "labs")]
+        # Range assignment gives one worker the same partition number of each topic.
+        self._consumer = new_consumer(
+            settings,
+            group_id=f"{settings.namespace}.worker",
+            partition_assignment_strategy=[RangePartitionAssignor],
+            auto_offset_reset="none",
+            fetch_max_wait_ms=100,
+        )
+        self.busy = asyncio.Lock()  # held while a batch is in flight
+        self.rebalancing = True
+        self.needs_seek = True  # nothing is handed out until `seek` has run
+        self.partitions: dict[str, TopicPartition] = {}
+        self._assignments = 0
+        self._backlog: Backlog[TopicPartition] = Backlog([])
+        self._heard_at: dict[TopicPartition, float] = {}
+        self._as_of_ms: dict[str, int] = {}
+        self.has_more = False  # than the last batch, here or at the broker
+        self._has_fetched_more = False
+
+    async def start(self) -> None:
+        self._consumer.subscribe(self._topics, listener=self)
+        await self._consumer.start()
+
+    async def stop(self) -> None:
+        await close_quickly(self._consumer.stop())
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        self.rebalancing = self.needs_seek = True
+        self._assignments += 1
+        # The conditional write makes any handover safe. Waiting only saves doing a batch twice.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HANDOVER_SECONDS), self.busy:
+                pass
+
+    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        ordered = sorted(assigned, key=lambda p: (self._topics.index(p.topic), p.partition))
+        self.partitions = {name_of(partition): partition for partition in ordered}
+        self.rebalancing, self.needs_seek = False, True
+        self._assignments += 1
+
+    async def seek(self, offsets: Mapping[str, int | None]) -> dict[str, int]:
+        """Go to the stored offsets, whatever Kafka's own commits say.
+
+        Returns where it went instead, for each partition that no longer holds its offset.
+        """
+        assignments, partitions = self._assignments, list(self.partitions.values())
+        async with asyncio.timeout(REQUEST_SECONDS):
+            firsts = await self._consumer.beginning_offsets(partitions)
+            ends = await self._consumer.end_offsets(partitions)
+        changed = assignments != self._assignments or offsets.keys() != self.partitions.keys()
+        if self.rebalancing or changed:
+            return {}
+        moved: dict[str, int] = {}
+        for name, partition in self.partitions.items():
+            wanted = offsets[name] or 0
+            if not firsts[partition] <= wanted <= ends[partition]:
+                wanted = moved[name] = firsts[partition]
+            self._consumer.seek(partition, wanted)
+        self._backlog = Backlog(partitions)
+        self._heard_at = dict.fromkeys(partitions, time.monotonic())
+        self.needs_seek = False
+        return moved
+
+    async def next_batch(self) -> list[ConsumerRecord]:
+        """Whatever has come, without waiting for more; empty after a short silence."""
+        consumer, wait_ms = self._consumer, 0 if self._has_fetched_more else _IDLE_MS
+        self.has_more = self._has_fetched_more = False
+        try:
+            async with asyncio.timeout(1):  # during a rebalance, getmany ignores its own limit
+                fetched = await consumer.getmany(timeout_ms=wait_ms)
+        except (NoOffsetForPartitionError, OffsetOutOfRangeError):
+            self.needs_seek = True
+        except TimeoutError:
+            return []
+        if self.needs_seek:
+            return []
+        now = time.monotonic()
+        for partition, records in fetched.items():
+            self._backlog.add(partition, records)
+            self._heard_at[partition] = now
+        expecting = [
+            partition
+            for partition, heard_at in self._heard_at.items()
+            if now - heard_at < _PATIENCE_SECONDS and await self._may_have_more(partition)
+        ]
+        batch = self._backlog.take(BATCH_RECORDS, expecting)
+        waiting = [p for p in self._heard_at if self._backlog.oldest(p) is not None]
+        self.has_more = bool(batch and (waiting or expecting))
+        self._has_fetched_more = bool(batch and waiting and not expecting)
+        self._heard_at.update(dict.fromkeys(waiting, now))
+        full = {partition for partition in waiting if self._backlog.is_full(partition)}
+        if full != (paused := consumer.paused()):
+            consumer.resume(*(paused - full))
+            consumer.pause(*full)
+        return batch
+
+    async def progress(self) -> Progress:
+        lag, as_of_ms, in_touch = 0, {}, True
+        for name, partition in self.partitions.items():
+            oldest = self._backlog.oldest(partition)
+            position = oldest.offset if oldest else await self._consumer.position(partition)
+            behind = max(0, (self._consumer.highwater(partition) or 0) - position)
+            lag += behind
+            answered_ms = self._consumer.last_poll_timestamp(partition)
+            if oldest is not None:
+                as_of_ms[name] = min(sent_ms(oldest), now_ms())
+            elif answered_ms is None or now_ms() - answered_ms > _SILENT_BROKER_MS:
+                in_touch = False
+            elif not behind:
+                as_of_ms[name] = answered_ms
+            elif name in self._as_of_ms:  # such as behind a transaction that stays open
+                as_of_ms[name] = self._as_of_ms[name]
+        self._as_of_ms = as_of_ms
+        return Progress(lag, as_of_ms, in_touch)
+
+    async def commit(self, offsets: Mapping[str, int | None]) -> None:
+        """Tell Kafka, for the sake of lag tools. Nothing depends on it."""
+        known = {p: at for name, p in self.partitions.items() if (at := offsets.get(name))}
+        if known and not self.needs_seek:
+            with contextlib.suppress(*KAFKA_ERRORS):
+                await asyncio.wait_for(self._consumer.commit(known), REQUEST_SECONDS)
+
+    async def _may_have_more(self, partition: TopicPartition) -> bool:
+        end = self._consumer.last_stable_offset(partition)
+        return end is None or bool(await self._consumer.position(partition) < end)
+
+
+def name_of(place: TopicPartition | ConsumerRecord) -> str:
+    return f"{place.topic}:{place.partition}"
+
+
+def offsets_after(records: Sequence[ConsumerRecord]) -> dict[str, int]:
+    newest = {(record.topic, record.partition): record for record in records}
+    return {name_of(record): record.offset + 1 for record in newest.values()}

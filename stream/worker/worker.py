@@ -1,0 +1,228 @@
+"""The live loop: read, score, store, publish, and find the way back after any fault."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import structlog
+
+from alerts.record import Alert, decode_alert
+from chart.clock import DAY_MS, now_ms
+from stream.engine.engine import Engine
+from stream.engine.loading import probe
+from stream.runtime.health import STALL_SECONDS, Health
+from stream.runtime.kafka import (
+    KAFKA_ERRORS,
+    Publisher,
+    backoff_seconds,
+    ensure_topics,
+    read_to_end,
+)
+from stream.runtime.message import Message
+from stream.runtime.settings import Settings
+from stream.store.format import (
+    EncounterChangedError,
+    OffsetMovedError,
+    StoreUnavailableError,
+    UnfitStoreError,
+    Write,
+)
+from stream.store.redis import RedisStore
+from stream.worker.batches import Batch, Batches
+from stream.worker.decoder import Decoder
+from stream.worker.metrics import Metrics
+from stream.worker.processor import BatchProcessor
+from stream.worker.reader import Reader, offsets_after
+
+log = structlog.get_logger(__name__)
+
+_TRIES_BEFORE_SETTING_ASIDE = 3
+_UNSPLIT_RECORDS = 64  # a contested batch is halved down to this, to narrow the race
+_REPORT_SECONDS = 1
+
+
+class ScorerDownError(Exception):
+    """The scorer fails whatever it is given, so no message is to blame."""
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        store: RedisStore,
+        metrics: Metrics,
+        health: Health,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._metrics = metrics
+        self._health = health
+        self._processor = BatchProcessor(
+            engine, store, settings.topic("alerts"), settings.cache_mb << 20
+        )
+        self._decoder = Decoder(settings)
+        self._publisher = Publisher(settings)
+        self._offsets: dict[str, int | None] = {}
+        self._batches: Batches
+        self._delays = backoff_seconds()
+        self._reported_at = 0.0
+        self._committing: asyncio.Task[None] | None = None
+
+    async def run(self, stop_wanted: asyncio.Event) -> None:
+        """Work until asked to stop. Only UnfitStoreError ends it sooner."""
+        while not stop_wanted.is_set():
+            reader = Reader(self._settings)
+            try:
+                await ensure_topics(self._settings)
+                await self._publisher.connect()
+                await reader.start()
+                await self._follow(reader, stop_wanted)
+                await reader.commit(self._offsets)
+            except KAFKA_ERRORS as error:
+                await self._wait_for("kafka", type(error).__name__)
+            finally:
+                await asyncio.gather(reader.stop(), self._publisher.close())
+
+    async def _follow(self, reader: Reader, stop_wanted: asyncio.Event) -> None:
+        self._batches = Batches(reader, self._decoder)
+        while not stop_wanted.is_set():
+            try:
+                if reader.needs_seek and not reader.rebalancing:
+                    await self._resume(reader)
+                if (batch := await self._batches.next()).records:
+                    async with reader.busy:
+                        await self._commit(batch)
+                if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
+                    await self._report(reader)
+            except OffsetMovedError:
+                reader.needs_seek = True
+                log.warning("stored_offsets_moved", effect="reading again from where Redis stands")
+            except StoreUnavailableError as error:
+                reader.needs_seek = True
+                await self._wait_for("redis", str(error))
+            except ScorerDownError as error:
+                reader.needs_seek = True
+                await self._wait_for("scorer", type(error.__cause__).__name__)
+
+    async def _commit(self, batch: Batch, failures: int = 0) -> None:
+        """The commit protocol. A crash after any step loses nothing.
+
+        1. Decode the records and score their events.
+        2. Write the events, the alert state, the outgoing messages and the offsets to Redis, all
+           or nothing, and only if the encounters and offsets there are those that we started from.
+        3. Publish the outgoing messages.
+        4. Take them out of the outbox. Until then, whoever resumes publishes them again.
+
+        Kafka's own offsets are committed later, by `_report`.
+        """
+        size = len(batch.records)
+        try:
+            write = await asyncio.to_thread(self._score_and_store, batch, failures)
+        except (OffsetMovedError, StoreUnavailableError, UnfitStoreError):
+            raise
+        except EncounterChangedError:
+            self._metrics.conflicts.inc()
+            again = batch.halves() if size > _UNSPLIT_RECORDS else [batch]
+        except Exception as error:
+            log.error("scoring_failed", records=size, exc_info=error)
+            self._metrics.engine_errors.inc()
+            await asyncio.to_thread(self._check_scorer)
+            again, failures = (batch.halves(), 0) if size > 1 else ([batch], failures + 1)
+        else:
+            self._offsets.update(write.offsets)
+            if write.outgoing:
+                await self._publish(write.version, write.outgoing)
+            return
+        for part in again:
+            await self._commit(part, failures)
+
+    def _score_and_store(self, batch: Batch, failures: int) -> Write:
+        given_up = failures >= _TRIES_BEFORE_SETTING_ASIDE
+        decoded = self._decoder.set_aside(batch.records[0]) if given_up else batch.decoded
+        write = Write(
+            outgoing=list(decoded.rejections),
+            follows_offsets=self._offsets,
+            offsets=offsets_after(batch.records),
+            on_sent=self._batches.read_ahead,
+        )
+        outcome, _ = self._processor.process(decoded.events, write)
+        self._metrics.note_batch(batch.records, decoded, outcome)
+        return write
+
+    def _check_scorer(self) -> None:
+        try:
+            probe(self._processor.engine.scorer)
+        except Exception as error:
+            raise ScorerDownError from error
+
+    async def _publish(self, version: bytes, messages: Sequence[Message]) -> None:
+        await self._publisher.publish(messages)
+        await asyncio.to_thread(self._store.note_published, version)
+
+    async def _resume(self, reader: Reader) -> None:
+        """Start from what Redis holds, trusting nothing in memory."""
+        await self._batches.discard()
+        await asyncio.to_thread(self._store.check)
+        for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
+            await self._publish(version, messages)
+        self._offsets = await asyncio.to_thread(self._store.offsets, list(reader.partitions))
+        self._processor.cache.start_over(await self._published_alerts())
+        if moved := await reader.seek(self._offsets):
+            log.critical(
+                "kafka_no_longer_holds_needed_events",
+                partitions=sorted(moved),
+                effect="reading on from the oldest record; risks may rest on incomplete charts",
+            )
+            self._metrics.gaps.inc(len(moved))
+            write = Write(follows_offsets=self._offsets, offsets=moved)
+            await asyncio.to_thread(self._store.write, write)
+            self._offsets.update(moved)
+        self._reported_at = time.monotonic() - _REPORT_SECONDS / 2  # once brokers have answered
+
+    async def _published_alerts(self) -> dict[str, list[Alert]]:
+        """What has gone out, so that an episode which Redis has lost is not raised again."""
+        alerts: defaultdict[str, dict[int, Alert]] = defaultdict(dict)
+        since_ms = now_ms() - max(self._settings.idle_days, self._settings.marker_days) * DAY_MS
+        async for record in read_to_end(self._settings, "alerts"):
+            if record.timestamp < since_ms:  # Redis would have let it expire too
+                continue
+            try:
+                alert = decode_alert(record.value or b"")
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                log.warning("foreign_message_on_alerts_topic", offset=record.offset)
+            else:
+                alerts[alert.encounter_id][alert.sequence] = alert
+        return {name: [found[n] for n in sorted(found)] for name, found in alerts.items()}
+
+    async def _report(self, reader: Reader) -> None:
+        self._reported_at = time.monotonic()
+        if reader.needs_seek:
+            self._health.waiting_for = self._health.waiting_for or "rebalance"
+            return
+        progress = await reader.progress()
+        # An empty write: even with no event coming, it notices that Redis has lost its state.
+        await asyncio.to_thread(self._store.write, Write(follows_offsets=self._offsets))
+        await asyncio.to_thread(self._store.note_current, progress.current_as_of_ms)
+        self._metrics.note_state(progress, len(self._offsets), self._processor.cache)
+        if not progress.in_touch:
+            self._health.waiting_for = "kafka"
+            log.warning("waiting_for_kafka", error="no answer from a broker")
+            if self._health.seconds_since_progress > STALL_SECONDS:
+                raise TimeoutError  # connect afresh: the topics themselves may be gone
+            return
+        if self._health.waiting_for:
+            log.info(
+                "scoring", partitions=len(self._offsets), model=self._processor.engine.model_name
+            )
+        self._health.note_progress()
+        self._delays = backoff_seconds()
+        if self._committing is None or self._committing.done():
+            self._committing = asyncio.create_task(reader.commit(dict(self._offsets)))
+
+    async def _wait_for(self, what: str, error: str) -> None:
+        self._health.waiting_for = what
+        log.warning(f"waiting_for_{what}", error=error)
+        await asyncio.sleep(next(self._delays))
