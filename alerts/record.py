@@ -8,10 +8,21 @@ from msgspec import Struct
 
 from alerts.policy import Kind
 from chart.clock import HORIZON_HOURS
-from chart.contribution import Basis
-from chart.events import Comparator
+from chart.contribution import Basis, Outcome
+from chart.events import DEFAULT_SETTING, CareSetting, Comparator
 
-ClearReason = Literal["recovered", "discharged", "cancelled", "merged", "retracted", "under_18"]
+Source = Literal["model", "screen"]
+ScreenLevel = Literal["sepsis", "shock"]
+ClearReason = Literal[
+    "recovered",
+    "discharged",
+    "cancelled",
+    "merged",
+    "retracted",
+    "under_18",
+    "lapsed",
+    "not_sepsis",
+]
 
 
 class Contributor(Struct, omit_defaults=True):
@@ -33,17 +44,21 @@ class Alert(Struct, kw_only=True):
     sequence: int  # counts an encounter's alerts from 1
     kind: Kind
     reason: ClearReason | None = None
+    source: Source = "model"
+    level: ScreenLevel | None = None  # the screen's, if it is met
     encounter_id: str
     time: datetime
     emitted_at: datetime | None = None  # set on the way out: the engine has no clock
     risk: float | None
     threshold: float
     usual_risk: float
-    horizon_hours: int = HORIZON_HOURS
+    outcome: Outcome = "onset"
+    horizon_hours: int = HORIZON_HOURS  # of an onset
     model: str
     patient_id: str | None = None
     ward: str | None = None
     bed: str | None = None
+    setting: CareSetting = DEFAULT_SETTING
     contributors: list[Contributor] = []
     summary: str = ""
 

@@ -4,6 +4,9 @@ from typing import Literal, NamedTuple
 
 from chart.timeline import Reading
 
+# What a risk is the chance of: onset within the horizon, or a diagnosis of sepsis in this stay.
+Outcome = Literal["onset", "diagnosis"]
+
 # The reading's level is the reason; or its change; or only the fact that the test was ordered.
 Basis = Literal["value", "trend", "ordered"]
 

@@ -10,8 +10,10 @@ from msgspec import Struct
 Status = Literal["final", "corrected", "retracted"]
 Comparator = Literal["<", "<=", ">", ">="]
 AdtAction = Literal["admit", "update", "discharge", "reopen", "cancel", "merge"]
+CareSetting = Literal["emergency", "ward", "icu"]
 Sex = Literal["female", "male", "other"]
 
+DEFAULT_SETTING: CareSetting = "ward"  # unknown whereabouts get the sensitive behaviour
 ADULT_AGE = 18  # younger patients are not scored
 ANY_VARIABLE = 255  # in a retraction that names only a result's id
 
@@ -22,6 +24,7 @@ class Detail(Struct, frozen=True, array_like=True, gc=False):
     result: int = 0  # a 64-bit hash of the result's id; 0 where it has none
     status: Status = "final"
     comparator: Comparator | None = None
+    issued_ms: int | None = None  # when this version of the result was released, if stated
 
 
 PLAIN = Detail()
@@ -38,6 +41,8 @@ class Measurements(Struct, tag=0, array_like=True, gc=False):
     patient_id: str | None = None
     ward: str | None = None
     bed: str | None = None
+    setting: CareSetting | None = None
+    received_ms: int | None = None  # None where it is not known
 
 
 class AdtEvent(Struct, tag=1, array_like=True, gc=False):
@@ -52,6 +57,18 @@ class AdtEvent(Struct, tag=1, array_like=True, gc=False):
     patient_id: str | None = None
     ward: str | None = None
     bed: str | None = None
+    setting: CareSetting | None = None
+    received_ms: int | None = None  # None where it is not known
+
+
+class NotSepsisEvent(Struct, tag=3, array_like=True, gc=False):
+    """A clinician's answer that an episode is not sepsis."""
+
+    encounter_id: str
+    time_ms: int
+    episode_id: str
+    sequence: int  # of the newest alert that the clinician saw
+    received_ms: int | None = None
 
 
 Event = Measurements | AdtEvent

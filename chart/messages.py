@@ -17,6 +17,7 @@ from chart.events import (
     PLAIN,
     AdtAction,
     AdtEvent,
+    CareSetting,
     Comparator,
     Detail,
     Measurements,
@@ -47,6 +48,7 @@ class Observation(Struct, omit_defaults=True, gc=False):
     id: Text | None = None
     status: Status | None = "final"
     comparator: Comparator | None = None
+    issued: ZonedTime | None = None
 
 
 class _Message(Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -55,6 +57,7 @@ class _Message(Struct, omit_defaults=True, kw_only=True, gc=False):
     patient_id: Text | None = None
     ward: Text | None = None
     bed: Text | None = None
+    setting: CareSetting | None = None
 
 
 class ObservationMessage(_Message, kw_only=True):
@@ -83,7 +86,7 @@ class Problem(NamedTuple):
 _MessageT = TypeVar("_MessageT", bound=_Message)
 _decode_observations = msgspec.json.Decoder(ObservationMessage).decode
 _decode_encounter = msgspec.json.Decoder(EncounterMessage).decode
-_OPTIONAL_FIELDS = ("patient_id", "ward", "bed", "age", "sex")
+_OPTIONAL_FIELDS = ("patient_id", "ward", "bed", "setting", "age", "sex")
 _SEXES: dict[str, Sex] = {name: sex for sex in get_args(Sex) for name in (sex, sex[0])}
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 _NON_FINITE = re.compile(rb'("value"\s*:\s*)(?:NaN|-?Infinity)')
@@ -117,7 +120,10 @@ def decode_measurements(
             continue
         if seen.id or seen.comparator or seen.status != "final":
             result = xxh3_64_intdigest(seen.id.encode()) if seen.id else 0
-            details[len(values)] = Detail(result, seen.status or "final", seen.comparator)
+            issued_ms = to_ms(seen.issued) if seen.issued else None
+            details[len(values)] = Detail(
+                result, seen.status or "final", seen.comparator, issued_ms
+            )
         variables.append(variable)
         values.append(value)
     if not values:
@@ -131,6 +137,7 @@ def decode_measurements(
         message.patient_id,
         message.ward,
         message.bed,
+        message.setting,
     )
     return event, problems
 
@@ -154,6 +161,7 @@ def decode_adt_event(payload: bytes) -> tuple[AdtEvent, list[Problem]]:
         message.patient_id,
         message.ward,
         message.bed,
+        message.setting,
     )
     return event, problems
 

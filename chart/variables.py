@@ -257,6 +257,25 @@ VARIABLES: tuple[Variable, ...] = (
         bedside=True,
         loinc="67775-7",
     ),
+    # The absolute count, never the percentage of white cells.
+    Variable(
+        37, "Neutrophils", "neutrophils", "10*3/uL", decimals=2, possible=(0, 500),
+        normal=(1.5, 8),
+        factors={"/uL": 0.001},
+        loinc="751-8 26499-4 753-4",
+    ),
+    # On a five-level scale such as the Emergency Severity Index: 1 is the most urgent.
+    Variable(
+        38, "TriageLevel", "triage level", "{score}", decimals=0, possible=(1, 5), normal=(3, 5),
+        bedside=True,
+        loinc="75636-1",
+    ),
+    # 1 if the patient came by ambulance, and 0 if not.
+    Variable(
+        39, "Ambulance", "arrival by ambulance", "{score}", decimals=0, possible=(0, 1),
+        normal=(0, 0),
+        bedside=True,
+    ),
 )
 # fmt: on
 

@@ -28,7 +28,7 @@ _Step = tuple[HistoryEvent, Encounter, bool, int, int | None]
 
 
 @dataclass
-class Outcome:
+class BatchResult:
     """The first three lists have an item for each event, and one more for each merge."""
 
     history: list[HistoryEvent] = field(default_factory=list)  # under the encounter reached
@@ -45,14 +45,16 @@ class Engine:
         self.model_name = model_name
         self.usual_risk = usual_risk
 
-    def process(self, events: Iterable[HistoryEvent], encounters: dict[str, Encounter]) -> Outcome:
+    def process(
+        self, events: Iterable[HistoryEvent], encounters: dict[str, Encounter]
+    ) -> BatchResult:
         """Apply events in order, changing `encounters` in place and adding those that are new.
 
         It must hold each known encounter that an event names, and any that those were merged into.
         """
         steps = self._chart(events, encounters)
         scores = iter(self.scorer.run())
-        outcome = Outcome(history=[step[0] for step in steps])
+        result = BatchResult(history=[step[0] for step in steps])
         pages: list[tuple[Alert, Timeline]] = []
         for event, encounter, changed, revision, newest_ms in steps:
             state = encounter.state
@@ -68,18 +70,18 @@ class Engine:
             else:
                 alert = self._decide(state, _move(state, event) or changed)
             if alert is not None:
-                outcome.alerts.append(alert)
-                outcome.deciding.append(len(outcome.risks))
+                result.alerts.append(alert)
+                result.deciding.append(len(result.risks))
                 if alert.kind != "cleared":
                     since_ms = (newest_ms or 0) - _EXPLAINED_MS
                     timeline = encounter.chart.timeline
                     pages.append((alert, timeline.as_of(revision, since_ms)))
-            outcome.risks.append(state.risk)
-            outcome.alerting.append(state.episode.open)
+            result.risks.append(state.risk)
+            result.alerting.append(state.episode.open)
         self._explain(pages)
-        for alert in outcome.alerts:
+        for alert in result.alerts:
             alert.summary = summarise(alert)
-        return outcome
+        return result
 
     def release(self, encounter: Encounter) -> None:
         """Free what the scorer holds for an encounter that is being dropped from memory."""

@@ -10,7 +10,7 @@ from chart.clock import now_ms
 from chart.events import Measurements
 from chart.variables import VARIABLES
 from model.folder import Model
-from stream.engine.engine import Outcome
+from stream.engine.engine import BatchResult
 from stream.runtime.health import Health
 from stream.runtime.settings import Settings
 from stream.worker.cache import EncounterCache
@@ -74,7 +74,7 @@ class Metrics:
         self._deciles = {**model.deciles, "risk": model.risk_deciles}
 
     def note_batch(
-        self, records: Sequence[ConsumerRecord], decoded: Decoded, outcome: Outcome
+        self, records: Sequence[ConsumerRecord], decoded: Decoded, result: BatchResult
     ) -> None:
         topics = [record.topic for record in reversed(records)]
         for topic, count in Tally(topics).items():
@@ -84,10 +84,10 @@ class Metrics:
         self._latency.observe(max(0, now_ms() - sent_ms(records[0])) / 1000)
         for reason, count in decoded.reasons.items():
             self._rejections.labels(reason).inc(count)
-        for alert in outcome.alerts:
+        for alert in result.alerts:
             self._alerts.labels(alert.kind).inc()
-        stride = len(outcome.history) // _DRIFT_SAMPLE + 1
-        for event, risk in zip(outcome.history[::stride], outcome.risks[::stride], strict=True):
+        stride = len(result.history) // _DRIFT_SAMPLE + 1
+        for event, risk in zip(result.history[::stride], result.risks[::stride], strict=True):
             if isinstance(event, Measurements) and risk is not None:
                 self._sample("risk", risk)
                 for variable, value in zip(event.variables, event.values, strict=True):

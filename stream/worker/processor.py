@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from alerts.record import encode_alert
 from chart.clock import DAY_MS, now_ms, to_datetime
 from chart.events import AdtEvent, Event
-from stream.engine.engine import Engine, Outcome
+from stream.engine.engine import BatchResult, Engine
 from stream.runtime.message import Message
 from stream.store.format import Change, EncounterChangedError, Entry, Listing, Store, Write
 from stream.worker.cache import CacheEntry, EncounterCache
@@ -24,7 +24,9 @@ class BatchProcessor:
         self._alerts_topic = alerts_topic
         self._wary_batches = 0
 
-    def process(self, events: Sequence[Event], write: Write | None = None) -> tuple[Outcome, Write]:
+    def process(
+        self, events: Sequence[Event], write: Write | None = None
+    ) -> tuple[BatchResult, Write]:
         """Score a batch and store it, together with whatever `write` already holds.
 
         After any exception the events can be given again, with a new write.
@@ -35,8 +37,8 @@ class BatchProcessor:
         held = self.cache.fetch(ids, verify=self._wary_batches > 0)
         self._wary_batches -= 1
         try:
-            outcome = self._run_engine(events, held)
-            self._fill(write, outcome, held)
+            result = self._run_engine(events, held)
+            self._fill(write, result, held)
             self._store.write(write)
         except BaseException as error:
             self.cache.drop(held)
@@ -46,20 +48,20 @@ class BatchProcessor:
         for change in write.changes:
             held[change.state.encounter_id].version = write.version
         self.cache.trim(held.values())
-        return outcome, write
+        return result, write
 
-    def _run_engine(self, events: Sequence[Event], held: dict[str, CacheEntry]) -> Outcome:
+    def _run_engine(self, events: Sequence[Event], held: dict[str, CacheEntry]) -> BatchResult:
         try:
             return self.engine.process(events, {n: item.encounter for n, item in held.items()})
         except Exception:
             self.engine.scorer.reset()  # it may hold half a plan
             raise
 
-    def _fill(self, write: Write, outcome: Outcome, held: dict[str, CacheEntry]) -> None:
+    def _fill(self, write: Write, result: BatchResult, held: dict[str, CacheEntry]) -> None:
         time_ms = now_ms()
         today, model = time_ms // DAY_MS, self.engine.model_name
         entries: dict[str, Entry] = {}
-        for event, risk in zip(outcome.history, outcome.risks, strict=True):
+        for event, risk in zip(result.history, result.risks, strict=True):
             name = event.encounter_id
             if (entry := entries.get(name)) is not None:
                 entry.events.append(event)
@@ -73,7 +75,7 @@ class BatchProcessor:
             if (ward := state.listed_ward) != item.listed_ward or today != item.listed_day:
                 write.listings.append(Listing(name, item.listed_ward, ward))
                 item.listed_ward, item.listed_day = ward, today
-        for alert in outcome.alerts:
+        for alert in result.alerts:
             alert.emitted_at = to_datetime(time_ms)
             entries[alert.encounter_id].alerts.append(alert)
             key = alert.encounter_id.encode()

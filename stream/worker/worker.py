@@ -148,8 +148,8 @@ class Worker:
             offsets=offsets_after(batch.records),
             on_sent=self._batches.read_ahead,
         )
-        outcome, _ = self._processor.process(decoded.events, write)
-        self._metrics.note_batch(batch.records, decoded, outcome)
+        result, _ = self._processor.process(decoded.events, write)
+        self._metrics.note_batch(batch.records, decoded, result)
         return write
 
     def _check_scorer(self) -> None:

@@ -152,7 +152,7 @@ class Feed:
         (only,) = self.charts.values() or [[]]
         return only
 
-    def standing(self, name="HOSP|V1"):
+    def state(self, name="HOSP|V1"):
         return self.stays()[name][0]
 
 
