@@ -52,7 +52,8 @@ class Decoder:
                     event, problems = decode_measurements(record.value, record.topic == self._labs)
                     max_age_ms = MAX_OBSERVATION_AGE_MS
                 if event is not None:
-                    age_ms = sent_ms(record) - event.time_ms
+                    event.received_ms = received_ms = sent_ms(record)
+                    age_ms = received_ms - event.time_ms
                     if not -MAX_AHEAD_MS <= age_ms <= max_age_ms:
                         raise _implausible(age_ms, max_age_ms)
                     decoded.events.append(event)

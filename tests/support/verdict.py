@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from stream.store.format import encode
 from tests.support.patients import as_event, run_engine
@@ -31,7 +32,9 @@ def assert_undisturbed(cluster, messages, reordered=()):
     for name, events in sent.items():
         arrange = Counter if name in reordered else list
         _, state, entries = cluster.store.load([name])[name]
-        assert arrange(encode(e) for entry in entries for e in entry.events) == arrange(events)
+        stored = [event for entry in entries for event in entry.events]
+        assert all(event.received_ms for event in stored)
+        assert arrange(encode(replace(e, received_ms=None)) for e in stored) == arrange(events)
         assert state.risk == pytest.approx(encounters[name].state.risk, rel=1e-3)
         out = published.get(name, [])
         assert [alert["sequence"] for alert in out] == list(range(1, state.alert_count + 1))
