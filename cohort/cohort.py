@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from chart.contribution import Outcome
 from chart.events import PLAIN, AdtEvent, Detail, Measurements
 from cohort.omissions import LeftOut
 
@@ -20,19 +21,25 @@ class Cohort:
     """Times are milliseconds since 1970. Every stay has at least one event."""
 
     # stay (its row number), encounter_id, start_ms, end_ms, age, sex, onset_ms (null for a
-    # control), and the other columns that were kept. Sorted by encounter_id.
+    # control), sepsis (has an onset or a diagnosis; null where there is no `outcome`), and the
+    # other columns that were kept. Sorted by encounter_id.
     stays: pl.DataFrame
-    # stay, time_ms, available_ms. Sorted by stay, available_ms and time_ms.
+    # stay, time_ms, available_ms, and the setting and ward at time_ms (null where unknown).
+    # Sorted by stay, available_ms and time_ms.
     events: pl.DataFrame
     # The distinct readings: variable, value, comparator.
     entries: pl.DataFrame
     # Event i has the entries numbered in entry_of[offsets[i]:offsets[i + 1]].
     entry_of: NDArray[np.uint32]
     offsets: NDArray[np.int64]
-    labelled: bool  # whether onsets were given at all
+    outcome: Outcome | None  # what is known of sepsis: its onsets, only its diagnoses, or nothing
     left_out: Sequence[LeftOut] = ()
     notes: Sequence[str] = ()
     unknown_codes: Sequence[tuple[str, int]] = ()  # the commonest, with their counts
+
+    @property
+    def labelled(self) -> bool:
+        return self.outcome == "onset"
 
     @cached_property
     def first_events(self) -> NDArray[np.int64]:
@@ -54,10 +61,19 @@ class Cohort:
         values = entries["value"].to_list()
         chosen = self.events[rows]
         ids = self._encounter_ids[chosen["stay"].to_numpy()].tolist()
+        columns = (chosen[n].to_list() for n in ("time_ms", "ward", "setting", "available_ms"))
         events = [
-            Measurements(encounter_id, time_ms, variables[start:end], values[start:end])
-            for encounter_id, time_ms, (start, end) in zip(
-                ids, chosen["time_ms"].to_list(), pairwise(offsets.tolist()), strict=True
+            Measurements(
+                encounter_id,
+                time_ms,
+                variables[start:end],
+                values[start:end],
+                ward=ward,
+                setting=setting,
+                received_ms=available_ms,
+            )
+            for encounter_id, (start, end), time_ms, ward, setting, available_ms in zip(
+                ids, pairwise(offsets.tolist()), *columns, strict=True
             )
         ]
         comparators = entries["comparator"]
@@ -72,7 +88,7 @@ class Cohort:
         chosen = self.stays if stays is None else self.stays[stays]
         columns = chosen.select("encounter_id", "start_ms", "age", "sex")
         return [
-            AdtEvent(encounter_id, start_ms, "admit", age, sex)
+            AdtEvent(encounter_id, start_ms, "admit", age, sex, received_ms=start_ms)
             for encounter_id, start_ms, age, sex in columns.iter_rows()
             if age is not None or sex is not None
         ]

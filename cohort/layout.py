@@ -22,12 +22,15 @@ _HEADINGS = {
     "age": "age ageyears",
     "sex": "sex gender",
     "onset": "onset onsettime sepsisonset sepsisonsettime",
+    "sepsis": "sepsis",
+    "setting": "setting caresetting",
+    "ward": "ward",
     "hospital": "hospital",
     "ICULOS": "iculos",
     "SepsisLabel": "sepsislabel",
 }
 _KNOWN = frozenset(" ".join(_HEADINGS.values()).split())
-_STAY_ROLES = ("age", "sex", "onset", "hospital", "SepsisLabel")
+_STAY_ROLES = ("age", "sex", "onset", "sepsis", "hospital", "SepsisLabel")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,19 @@ class Layout:
     @property
     def is_physionet(self) -> bool:
         return "ICULOS" in self.roles
+
+    @property
+    def is_untimed(self) -> bool:
+        """Whether this can be a table with one set of values for each visit."""
+        timed = self.is_physionet or "time" in self.roles
+        return not timed and "encounter_id" in self.roles and bool(self.variables)
+
+    @property
+    def is_movements(self) -> bool:
+        """Whether this says only where patients were, and from when."""
+        return {"encounter_id", "time"} <= self.roles.keys() and not (
+            self.is_long or self.variables or self.roles.keys().isdisjoint(("setting", "ward"))
+        )
 
     @property
     def columns(self) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from chart.errors import UnusableError
+from chart.events import CareSetting
 
 DataArgument = Annotated[
     Path, typer.Argument(help="A Parquet, CSV or PhysioNet file, or a folder of them.")
@@ -55,7 +56,10 @@ class ReadOptions:
         Path | None, _option("A table of encounter_id and onset; others are controls.", "FILE")
     ] = None
     stays: Annotated[
-        Path | None, _option("A table with a row per stay: age, sex or other columns.", "FILE")
+        Path | None, _option("A table with a row per stay: age, sex, sepsis or others.", "FILE")
+    ] = None
+    setting: Annotated[
+        CareSetting | None, _option("The care setting, where the files state none; else ward.")
     ] = None
     gap_days: Annotated[
         float | None,

@@ -19,13 +19,15 @@ from cohort.numbers import Numbers
 from cohort.omissions import Omissions
 from cohort.options import ReadOptions
 from cohort.splits import is_test
-from cohort.stays import Stays, as_text
+from cohort.stays import Stays, as_name, as_text
 from cohort.tables import FILE, ROW, Table, find_tables
 from cohort.times import ORIGIN_MS, Times, is_filled, join_date
 from cohort.values import FIRST_GCS_PART, Values, distinct
-from cohort.visits import cut_at_gaps, first_onsets
+from cohort.visits import cut_at_gaps
+from cohort.whereabouts import Whereabouts
 
 _COMMONEST_CODES = 20
+_NO_TIME = "the time is missing or cannot be read"
 _ENTRY = pl.Schema(
     {"variable": pl.UInt8(), "value": pl.Float64(), "comparator": pl.Enum(["<", "<=", ">", ">="])}
 )
@@ -40,7 +42,8 @@ class Reader:
         self._codes = Codes(options)
         self._layouts = Layouts(options, self._codes)
         self._values = Values(self._codes, self._omissions)
-        self._stays = Stays(self._omissions)
+        self._stays = Stays(self._omissions, by_visit=bool(options.gap_days))
+        self._whereabouts = Whereabouts(options.setting, self._omissions)
         self._pieces: list[Grouped] = []
         self._gcs_parts: list[pl.DataFrame] = []
         self._readings = 0
@@ -51,13 +54,18 @@ class Reader:
         side = [(file, *found) for file in side_files for found in self._find(file)]
         tables = self._find(path, *(file for file in side_files if file.exists()))
         self._layouts.check_names_were_found()
-        if all(layout.lacks() for _, layout in tables):
-            raise UnusableError("bad_file", f"{tables[0][0].name}: {tables[0][1].lacks()}")
+        # Values with no time cannot be placed among values that have one.
+        untimed = all(layout.lacks() for _, layout in tables)
+        if untimed:
+            self._check_a_row_is_a_visit(tables)
         for table, layout in tables:
-            if lack := layout.lacks():
-                self._omissions.add(len(table.paths), "files", lack.partition(".")[0], table.name)
-            else:
+            if (lack := layout.lacks()) is None or (untimed and layout.is_untimed):
                 self._read_observations(table, layout)
+            elif not layout.is_movements:
+                self._omissions.add(len(table.paths), "files", lack.partition(".")[0], table.name)
+        for table, layout in tables:
+            if layout.is_movements:
+                self._read_movements(table, layout)
         self._codes.check_units_were_used()
         if not all(layout.is_physionet for _, layout in tables):  # whose units are published
             self._values.check_ranges()
@@ -69,6 +77,31 @@ class Reader:
     def _find(self, path: Path, *skip: Path) -> list[tuple[Table, Layout]]:
         tables = find_tables(path, self._layouts.score, skip)
         return [(table, self._layouts.of(table.header.columns)) for table in tables]
+
+    def _check_a_row_is_a_visit(self, tables: list[tuple[Table, Layout]]) -> None:
+        untimed = [(table, layout) for table, layout in tables if layout.is_untimed]
+        table, layout = (untimed or tables)[0]
+        ids = [
+            as_name(chunk[own.roles["encounter_id"]]).drop_nulls()
+            for each, own in untimed
+            for chunk in each.chunks([own.roles["encounter_id"]])
+        ]
+        if not ids or pl.concat(ids).is_duplicated().any():
+            raise UnusableError("bad_file", f"{table.name}: {layout.lacks()}")
+        self._omissions.note(
+            "There is no time column and each id has one row, so a row is read as one set of"
+            " values, at a nominal time."
+        )
+
+    def _read_movements(self, table: Table, layout: Layout) -> None:
+        times = self._times(table, layout)
+        for chunk in table.chunks(layout.columns):
+            keys = self._keys(chunk, layout, times)
+            self._whereabouts.learn(chunk, keys, layout, table.locate)
+            lost = keys["stay"].is_not_null() & keys["time_ms"].is_null()
+            if lost.any():
+                place = table.locate(chunk[ROW].filter(lost)[0])
+                self._omissions.add(int(lost.sum()), "rows", _NO_TIME, place)
 
     def _times(self, table: Table, layout: Layout) -> Times:
         roles = ("time", "date", "available_at", "onset")
@@ -88,6 +121,7 @@ class Reader:
         for chunk in table.chunks(layout.columns):
             keys = self._keys(chunk, layout, times)
             self._stays.learn(chunk, keys, layout, times, table.locate)
+            self._whereabouts.learn(chunk, keys, layout, table.locate)
             cells = self._cells(chunk, keys, table, layout)
             readings = self._values.encode(cells, table, numbers)
             row_of = readings[ROW].to_numpy() - chunk[ROW][0]
@@ -95,7 +129,7 @@ class Reader:
             has_value[row_of] = True
             for key, reason in [
                 ("stay", f"no encounter_id, or one of over {MAX_TEXT_LENGTH} characters"),
-                ("time_ms", "the time is missing or cannot be read"),
+                ("time_ms", _NO_TIME),
                 ("available_ms", "available_at cannot be read"),
             ]:
                 if len(wrong := np.flatnonzero(has_value & keys[key].is_null().to_numpy())):
@@ -127,6 +161,8 @@ class Reader:
             hours = as_text(column["ICULOS"]).str.replace(",", ".").cast(pl.Float64, strict=False)
             hours = hours.set(~hours.is_between(0, 1e6).fill_null(False), None)
             time = (hours * HOUR_MS).cast(pl.Int64) + ORIGIN_MS
+        elif layout.is_untimed:
+            time = pl.repeat(ORIGIN_MS, len(chunk), dtype=pl.Int64, eager=True)
         elif "date" in column:
             time = times.read(join_date(column["date"], column["time"]))
         else:
@@ -146,6 +182,7 @@ class Reader:
         self, chunk: pl.DataFrame, keys: pl.DataFrame, table: Table, layout: Layout
     ) -> list[pl.DataFrame]:
         def cells(value: pl.Series, unit: str | None, *code: pl.Series) -> pl.DataFrame:
+            value = value.cast(pl.UInt8) if value.dtype == pl.Boolean else value
             units = [as_text(chunk[unit]).alias("unit")] if unit else []
             return pl.DataFrame([chunk[ROW], value.alias("value"), *units, *code])
 
@@ -203,14 +240,17 @@ class Reader:
                 raise UnusableError(
                     "bad_file", f"{table.name}: no {role} column. Name it with --column {role}=NAME"
                 )
-        self._stays.labelled |= needs_onset
+        if needs_onset:
+            self._stays.expect_onsets()
         times, matched, unmatched = self._times(table, layout), 0, 0
         for chunk in table.chunks(layout.columns):
             ids = as_text(chunk[layout.roles["encounter_id"]])
             stay = self._stays.number(ids, add=False)
             matched += stay.count()
             unmatched += ids.count() - stay.count()
-            keys = pl.DataFrame({"stay": stay}).with_columns(time_ms=pl.lit(None, pl.Int64))
+            keys = pl.DataFrame({"stay": stay})
+            self._whereabouts.learn(chunk, keys, layout, table.locate)
+            keys = keys.with_columns(time_ms=pl.lit(None, pl.Int64))
             self._stays.learn(chunk, keys, layout, times, table.locate)
         if unmatched and not matched:
             raise UnusableError(
@@ -255,20 +295,21 @@ class Reader:
         extents = events.group_by("stay", maintain_order=True).agg(
             first_ms=pl.col("time_ms").min(), end_ms=pl.col("available_ms").max()
         )
-        stays = self._stays.table(extents.hstack(kept))
+        stays = self._stays.table(extents.hstack(kept)).with_columns(since_ms=-np.inf)
         if self._options.gap_days:
             stays, events = cut_at_gaps(stays, events, self._options.gap_days)
-        stays = first_onsets(stays, omissions)
+        events = self._whereabouts.place(events.select("stay", "time_ms", "available_ms"), stays)
+        stays, outcome = self._stays.with_outcomes(stays.drop("record", "since_ms"))
         for name in self._options.keep:
             if fact_name(name) not in stays:
                 raise UnusableError("bad_option", f"there is no column named {name!r}")
         return Cohort(
             stays,
-            events.select("stay", "time_ms", "available_ms"),
+            events,
             entries.drop("old"),
             entry_of,
             np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]),
-            self._stays.labelled,
+            outcome,
             omissions.largest_first(),
             omissions.notes,
             self._values.unknown_codes.most_common(_COMMONEST_CODES),

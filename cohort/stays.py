@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from chart.clock import HOUR_MS
+from chart.contribution import Outcome
 from chart.errors import UnusableError
 from chart.messages import MAX_AGE
 from cohort.layout import Layout
@@ -24,11 +25,15 @@ _SEXES = {
     "other": "other",
 }
 _PHYSIONET_SEXES = {"0": "female", "1": "male"}
+_YES_OR_NO = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(
+    ["0", "false", "no", "n", "f"], False
+)
 _FACTS = {
     "age": pl.Float64,
     "sex": pl.String,
     "onset_ms": pl.Int64,
     "labelled_ms": pl.Int64,  # the onset that a row's SepsisLabel implies
+    "sepsis": pl.Boolean,
     "start_ms": pl.Int64,
     "born_ms": pl.Int64,
 }
@@ -42,10 +47,18 @@ def as_text(column: pl.Series) -> pl.Series:
     return text.set(text == "", None)
 
 
+def as_name(column: pl.Series) -> pl.Series:
+    """As `as_text`, and a word for nothing, such as NULL, is null too."""
+    text = as_text(column)
+    return text.set(~is_filled(text), None)
+
+
 class Stays:
-    def __init__(self, omissions: Omissions) -> None:
+    def __init__(self, omissions: Omissions, by_visit: bool) -> None:
+        """`by_visit` says that an id may cover several visits, each with its own diagnosis."""
         self.numbers: dict[str, int] = {}
-        self.labelled = False
+        self._by_visit = by_visit
+        self._outcomes: set[Outcome] = set()
         self._has_onsets = False  # which then overrule any SepsisLabel
         self._omissions = omissions
         self._facts = [pl.DataFrame(schema={"stay": pl.UInt32, "time_ms": pl.Int64, **_FACTS})]
@@ -68,12 +81,21 @@ class Stays:
     ) -> None:
         """Take in a chunk's facts. `keys` has each row's stay and time_ms."""
         self._has_onsets |= "onset" in layout.facts
-        self.labelled |= self._has_onsets or "SepsisLabel" in layout.facts
+        if self._has_onsets or "SepsisLabel" in layout.facts:
+            self._outcomes.add("onset")
+        if "sepsis" in layout.facts:
+            self._outcomes.add("diagnosis")
+        each_time = ["time_ms"] if self._by_visit and "sepsis" in layout.facts else []
         columns = [chunk[column].alias(name) for name, column in layout.facts.items()]
         found = (
             keys.select("stay", "time_ms", chunk[ROW], *columns)
             .drop_nulls("stay")
-            .group_by("stay", *layout.facts, maintain_order=True)
+            .group_by(
+                "stay",
+                *layout.facts,
+                *[pl.col(n).alias("at") for n in each_time],
+                maintain_order=True,
+            )
             .agg(pl.col("time_ms", ROW).min())
         )
         facts = {name: as_text(found[name]) for name in layout.facts if name != "onset"}
@@ -92,17 +114,19 @@ class Stays:
             onset = times.read(found["onset"].alias(layout.facts["onset"]))
             _refuse(found, "onset", onset, "a time (see --time-format)", locate)
             facts["onset_ms"] = onset
-        if (label := facts.pop("SepsisLabel", None)) is not None:
-            label = label.str.to_lowercase().str.strip_suffix(".0")
-            septic = label.replace_strict(
-                ["0", "false", "1", "true"], [False, False, True, True], default=None
-            )
-            _refuse(found, "SepsisLabel", septic, "0 or 1", locate)
+        if "sepsis" in facts:
+            facts["sepsis"] = _yes_or_no(found, "sepsis", locate)
+        if facts.pop("SepsisLabel", None) is not None:
+            septic = _yes_or_no(found, "SepsisLabel", locate)
             onset = found["time_ms"] + LABEL_LEAD_HOURS * HOUR_MS
             facts["labelled_ms"] = onset.set(~septic.fill_null(False), None)
         if layout.is_physionet:
             facts["start_ms"] = pl.repeat(ORIGIN_MS, len(found), dtype=pl.Int64, eager=True)
         self._facts.append(found.select("stay", "time_ms", **facts))
+
+    def expect_onsets(self) -> None:
+        """A file of onsets with no row says that every stay is a control."""
+        self._outcomes.add("onset")
 
     def learn_meds(self, rows: pl.DataFrame) -> None:
         """MEDS gives birth and sex as rows of their own. `rows` has stay, time_ms and code."""
@@ -117,23 +141,48 @@ class Stays:
         facts = pl.concat(self._facts, how="diagonal_relaxed").sort("time_ms", maintain_order=True)
         if not self._has_onsets:
             facts = facts.with_columns(onset_ms=pl.col("labelled_ms").min().over("stay"))
-        others = facts.drop("stay", "time_ms", "onset_ms", "labelled_ms").columns
+        others = facts.drop("stay", "time_ms", "onset_ms", "labelled_ms", "sepsis").columns
         by_stay = facts.group_by(old="stay").agg(
             pl.col(others).first(ignore_nulls=True),
             onsets=pl.col("onset_ms").drop_nulls().unique(),
+            sepsis=pl.col("sepsis").any(),
+            diagnoses=pl.col("time_ms").filter("sepsis").drop_nulls(),  # of the rows that say so
         )
         start = pl.min_horizontal("start_ms", "first_ms")
         years = ((start - pl.col("born_ms")) / YEAR_MS).floor().clip(0, MAX_AGE)
         return (
             kept.join(by_stay, on="old", how="left", maintain_order="left")
             .with_columns(start_ms=start, age=pl.coalesce("age", years))
-            .drop("old", "first_ms", "born_ms")
+            .drop("first_ms", "born_ms")
+            .rename({"old": "record"})
         )
+
+    def with_outcomes(self, stays: pl.DataFrame) -> tuple[pl.DataFrame, Outcome | None]:
+        """Settle each stay's onset_ms and sepsis, and what the cohort as a whole can tell."""
+        if (stays["onsets"].list.len() > 1).any():
+            self._omissions.note("Where a stay has several onsets, the earliest is used.")
+        onset_ms = stays["onsets"].list.min()
+        diagnosed = stays["sepsis"].fill_null(False)
+        outcome: Outcome | None = None
+        if "onset" in self._outcomes and (onset_ms.count() or not diagnosed.any()):
+            outcome = "onset"
+        elif self._outcomes:
+            outcome = "diagnosis"
+        sepsis = diagnosed | onset_ms.is_not_null() if outcome else pl.lit(None, pl.Boolean)
+        stays = stays.with_columns(onset_ms=onset_ms, sepsis=sepsis)
+        return stays.drop("onsets", "diagnoses"), outcome
 
     def _noting_loss(self, given: pl.Series, read: pl.Series, wanted: str) -> pl.Series:
         if (is_filled(given) & read.is_null()).any():
             self._omissions.note(f"Where {given.name} is not {wanted}, it is taken as unknown.")
         return read
+
+
+def _yes_or_no(found: pl.DataFrame, name: str, locate: Callable[[int], str]) -> pl.Series:
+    words = as_text(found[name]).str.to_lowercase().str.replace(r"[.,]0+$", "")
+    said = words.replace_strict(_YES_OR_NO, default=None, return_dtype=pl.Boolean)
+    _refuse(found, name, said, "0 or 1, true or false, or yes or no", locate)
+    return said
 
 
 def _refuse(

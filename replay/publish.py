@@ -104,6 +104,8 @@ def _observations(
             encounter_id=prefix + event.encounter_id,
             time=to_datetime(event.time_ms + shift_ms),
             observations=list(map(_observation, event.variables, event.values, signs)),
+            ward=event.ward,
+            setting=event.setting,
         )
         messages.append(_message(topic, message))
     return messages

@@ -66,7 +66,9 @@ def test_every_way_of_saving_a_cohort_gives_the_same_one(read, listed, text):
     assert listed(cohort) == READINGS
     assert len(cohort.events) == 3
     assert cohort.stays["onset_ms"].to_list() == [at(13, 16), None]
-    assert cohort.admissions() == [AdtEvent("A", at(13, 10), "admit", 71, "female")]
+    assert cohort.admissions() == [
+        AdtEvent("A", at(13, 10), "admit", 71, "female", received_ms=at(13, 10))
+    ]
 
 
 def test_files_joined_end_to_end_may_repeat_their_header(read, listed):
