@@ -1,13 +1,14 @@
 """The report's charts, each drawn from the summary alone."""
 
 from bisect import bisect_left
+from dataclasses import replace
 
 from chart.variables import BY_NAME
+from plotting.axes import Axis
+from plotting.plot import Plot
 from replay.evaluation.evaluation import MODEL, Figures
-from replay.report.plot import Axis, Plot
 
 _UNITS = {"Cel": "°C", "mm[Hg]": "mmHg"}
-_WIDE = 760
 _HEADROOM = 1.1
 _LEAST_RECALL = 0.02
 
@@ -75,13 +76,13 @@ def timeline(example: Figures, policy: Figures) -> list[Plot]:
     start, end = min(hours) - margin, max(hours) + margin
     top = _HEADROOM * max(*example["risk"], 1.2 * policy["upper"])
     time = Axis(start, end, "Hours since the stay began", most_ticks=12)
-    risk = Plot("Risk over time", time, Axis(0, top, "Risk", True, 4), _WIDE, 190)
+    risk = Plot("Risk over time", time, Axis(0, top, "Risk", True, 4), 136)
     risk.level("upper", policy["upper"], "Raise")
     risk.level("guide", policy["lower"], "Clear")
     risk.add("model", example["hours"], example["risk"], "Risk", dots=len(example["hours"]) < 3)
     pages = [alert for alert in example["alerts"] if alert["kind"] != "cleared"]
     xs, ys = ([alert[key] for alert in pages] for key in ("hours", "risk"))
-    risk.add("page", xs, ys, "Page", line=False, dots=True)
+    risk.add("page", xs, ys, "Page", line=False, dots=True, radius=5)
 
     plots = []
     for name, vital in example["vitals"].items():
@@ -90,8 +91,8 @@ def timeline(example: Figures, policy: Figures) -> list[Plot]:
         margin = 0.1 * (high - low)
         title = f"{name}, {_UNITS.get(variable.unit, variable.unit)}"
         axis = Axis(low - margin, high + margin, title, most_ticks=4)
-        plots.append(Plot(variable.label, Axis(start, end, most_ticks=12), axis, _WIDE, 84))
-        plots[-1].add("vital", vital["hours"], values, dots=True)
+        plots.append(Plot(variable.label, replace(time, title="", labelled=False), axis, 70))
+        plots[-1].add("vital", vital["hours"], values, dots=True, radius=1.6)
     plots.append(risk)
     for plot in plots:
         for hour in onset:

@@ -1,14 +1,15 @@
-"""Figures 4 and 5, as SVG files drawn by the replay report's own charts."""
+"""Figures 4 and 5, as SVG files that stand alone."""
 
 import polars as pl
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chart.variables import BY_NAME
-from replay.report.plot import Axis, Plot
+from plotting.axes import Axis
+from plotting.plot import Plot
 
 SHOWN_VARIABLES = 9
 TEMPLATES = Environment(
-    loader=ChoiceLoader([PackageLoader("replay.study"), PackageLoader("replay.report")]),
+    loader=PackageLoader("replay.study"),
     autoescape=lambda name: name != "report.md",
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -19,10 +20,10 @@ def against_time(table: pl.DataFrame) -> str:
     hours = (-table["hours_before_end"]).to_list()
     rates = _axis([0, *table["low"], *table["high"]], "Mean contribution rate", percent=True)
     title = "Contribution by time (dashed: if all hours of a record contributed alike)"
-    plot = Plot(title, _axis([0, *hours], "Hours from the end of the record"), rates, 640, 320)
+    plot = Plot(title, _axis([0, *hours], "Hours from the end of the record"), rates)
     plot.add("guide", hours, table["even_rate"].to_list())
     _add_means(plot, hours, table, "rate")
-    return _draw([plot], 1)
+    return _draw([plot], 1, 640)
 
 
 def against_value(table: pl.DataFrame) -> str:
@@ -32,12 +33,12 @@ def against_value(table: pl.DataFrame) -> str:
         title = f"{variable.name}: {own['influence'][0]:.0%} of all contribution"
         across = _axis(values, f"{variable.label} (dashed: normal limits)")
         effects = _axis([0, *own["low"], *own["high"]], "Logit, in hundredths")
-        plots.append(plot := Plot(title, across, effects, 310, 200))
+        plots.append(plot := Plot(title, across, effects, 146))
         plot.level("onset", 0)
         for limit in variable.normal:
             plot.moment("guide", limit)
         _add_means(plot, values, own, "effect")
-    return _draw(plots, 3)
+    return _draw(plots, 3, 310)
 
 
 def _add_means(plot: Plot, xs: list[float], table: pl.DataFrame, column: str) -> None:
@@ -51,5 +52,5 @@ def _axis(values: list[float], title: str, percent: bool = False) -> Axis:
     return Axis(min(values) - margin, max(values) + margin, title, percent)
 
 
-def _draw(plots: list[Plot], columns: int) -> str:
-    return TEMPLATES.get_template("figure.svg").render(plots=plots, columns=columns)
+def _draw(plots: list[Plot], columns: int, width: int) -> str:
+    return TEMPLATES.get_template("figure.svg").render(plots=plots, columns=columns, width=width)

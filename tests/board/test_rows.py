@@ -147,7 +147,7 @@ def test_a_patients_page_has_the_chart_and_the_alerts(ward):
     assert len(view["risks"]) == 5
     assert view["alerts"][0]["kind"] == "raised"
     page = ward.request("/patient", id="a/../b?").text
-    for part in ('class="upper"', 'class="lower"', 'class="event raised"', "ring", "Lactate"):
+    for part in ("trace upper", "trace lower", "trace event raised", "trace ring", "Lactate"):
         assert part in page
 
 
