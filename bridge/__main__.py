@@ -74,10 +74,10 @@ def serve(
 
     Kafka, Redis, TLS and the token are set by SEPSIS_* variables: see docs/integration.md.
     """
-    from bridge.running import run_until_stopped
     from bridge.serve import serve_feeds
     from bridge.settings import BridgeSettings, read_with_options
     from bridge.site import read_site
+    from stream.runtime.startup import run_until_stopped
 
     options = {"bridge_host": host, "mllp_port": mllp_port, "bridge_port": http_port}
     settings = read_with_options(BridgeSettings, options)
@@ -101,8 +101,8 @@ def page(
     """Deliver alerts to paging systems: see docs/paging.md."""
     from bridge.paging.routes import read_routes
     from bridge.paging.service import deliver_pages
-    from bridge.running import run_until_stopped
     from bridge.settings import PagerSettings, read_with_options
+    from stream.runtime.startup import run_until_stopped
 
     settings = read_with_options(PagerSettings, {"pager_port": http_port})
     run_until_stopped(partial(deliver_pages, settings, read_routes(receivers)))

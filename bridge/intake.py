@@ -8,7 +8,6 @@ from typing import NamedTuple
 import msgspec
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
-from redis import RedisError
 
 from bridge.facts import Digest, ParseIssue
 from bridge.identity.records import Ledger
@@ -18,8 +17,9 @@ from bridge.identity.store import IdentityStore
 from chart.errors import UnusableError
 from chart.messages import EncounterMessage
 from chart.variables import BY_NAME
-from stream.runtime.health import Health
-from stream.runtime.kafka import KAFKA_ERRORS, REQUEST_SECONDS, Publisher, ensure_topics
+from stream.runtime.errors import StoreUnavailableError
+from stream.runtime.health import OUTAGES, Health
+from stream.runtime.kafka import REQUEST_SECONDS, Publisher, ensure_topics
 from stream.runtime.message import Message
 from stream.runtime.settings import Settings, Topic
 
@@ -121,7 +121,7 @@ class Intake:
                     jobs.append(self._jobs.get_nowait())
                 try:
                     await self._publish(jobs)
-                except (RedisError, *KAFKA_ERRORS) as error:
+                except OUTAGES as error:
                     service = self._note_outage(error)
                     refusal = UnusableError(
                         "unavailable", f"{service} is not answering: send again"
@@ -144,7 +144,7 @@ class Intake:
             changes = ledger.changes()
             if not changes or await asyncio.to_thread(self._store.commit, ledger, changes):
                 return
-        raise RedisError("other bridges kept changing the same records")
+        raise StoreUnavailableError("other bridges kept changing the same records")
 
     def _resolve(self, jobs: list[_Job]) -> tuple[Ledger, list[Message]]:
         ledger = self._store.ledger()
@@ -155,7 +155,7 @@ class Intake:
             try:
                 events = resolve(digest, ledger)
                 messages += map(self._addressed, events)
-            except RedisError:
+            except StoreUnavailableError:
                 raise
             except Exception:  # it may have left the ledger half changed: start again without it
                 job.receipt = _internal_error()
@@ -180,7 +180,7 @@ class Intake:
                     if not await producer.client.force_metadata_update():
                         raise ConnectionError
                 self._health.note_progress()
-            except (RedisError, *KAFKA_ERRORS) as error:
+            except OUTAGES as error:
                 self._note_outage(error)
             await asyncio.sleep(_PROBE_SECONDS)
 
@@ -191,10 +191,8 @@ class Intake:
             self._prepared = True
 
     def _note_outage(self, error: BaseException) -> str:
-        service = "Redis" if isinstance(error, RedisError) else "Kafka"
-        self._health.waiting_for, self._prepared = service.lower(), False
-        log.warning(f"waiting_for_{service.lower()}", error=type(error).__name__)
-        return service
+        self._prepared = False
+        return self._health.note_outage(error).title()
 
 
 def _internal_error() -> Receipt:

@@ -5,25 +5,24 @@ from contextlib import AsyncExitStack, closing
 
 import structlog
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Gauge
+from prometheus_client import Gauge
 
 from bridge.fhir.endpoint import FhirEndpoint
 from bridge.hl7.mllp import MllpServer
 from bridge.intake import Intake
-from bridge.running import binding
 from bridge.settings import BridgeSettings
 from bridge.site import Site
-from stream.runtime.health import Health, health_routes
+from stream.runtime.health import Health
+from stream.runtime.listening import binding, start_runner
 
 log = structlog.get_logger(__name__)
 
 _HANDSHAKE_SECONDS = 10
-_SHUTDOWN_SECONDS = 1
 
 
-async def serve_feeds(
-    settings: BridgeSettings, site: Site, health: Health, registry: CollectorRegistry
-) -> None:
+async def serve_feeds(settings: BridgeSettings, site: Site) -> None:
+    health = Health()
+    registry = health.registry
     intake = Intake(settings, health, registry)
     mllp, fhir = MllpServer(settings, site, intake), FhirEndpoint(settings, site, intake)
     gauge = Gauge("sepsis_bridge_connections", "Open connections", ["format"], registry=registry)
@@ -31,9 +30,8 @@ async def serve_feeds(
     gauge.labels("fhir").set_function(lambda: len(fhir.connections))
 
     application = web.Application(client_max_size=settings.bridge_max_bytes)
-    application.add_routes([*health_routes(health, registry), *fhir.routes()])
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
-    await runner.setup()
+    application.add_routes([*health.routes(), *fhir.routes()])
+    runner = await start_runner(application)
     assert runner.server is not None
     host, mllp_host = settings.bridge_host, settings.mllp_host or settings.bridge_host
     listeners = (

@@ -8,7 +8,7 @@ from typing import Annotated, Self, TypeVar
 from pydantic import Field, FilePath, IPvAnyNetwork, SecretStr, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from stream.board.settings import is_loopback
+from stream.runtime.listening import is_loopback, server_tls
 from stream.runtime.settings import Settings, read_settings
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -52,14 +52,8 @@ class BridgeSettings(Settings):
         return self
 
     def tls(self, check_clients: bool = False) -> ssl.SSLContext | None:
-        if self.bridge_cert_file is None:
-            return None
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.bridge_cert_file, self.bridge_key_file, password="")
-        if check_clients and self.mllp_client_ca_file:
-            context.load_verify_locations(self.mllp_client_ca_file)
-            context.verify_mode = ssl.CERT_REQUIRED
-        return context
+        client_ca = self.mllp_client_ca_file if check_clients else None
+        return server_tls(self.bridge_cert_file, self.bridge_key_file, client_ca)
 
 
 class PagerSettings(Settings):

@@ -11,14 +11,12 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 import faust
-import structlog
 from faust.app import BootStrategy
 from faust.cli.worker import worker as worker_command
 from mode import Service, ServiceT
 
 from stream.runtime.logs import configure_logs
-
-log = structlog.get_logger(__name__)
+from stream.runtime.startup import supervise
 
 _DRAIN_SECONDS = 3
 
@@ -35,18 +33,14 @@ class _EngineService(Service):
         _exit(0)
 
     async def _serve(self) -> None:
-        try:
-            from stream.service import serve  # brings torch, which `--help` does not need
+        if status := await supervise(self._work):
+            _exit(status)
 
-            conf = app.conf
-            address = (conf.web_bind, conf.web_port) if conf.web_enabled else None
-            await serve(address, self._stop_wanted)
-        except SystemExit as refusal:
-            log.critical("cannot_run", cause=refusal.code)
-            _exit(2)
-        except BaseException as error:  # a stray cancellation too: never stop in silence
-            log.critical("crashed", exc_info=error)
-            _exit(1)
+    async def _work(self) -> None:
+        from stream.service import serve  # brings torch, which `--help` does not need
+
+        conf = app.conf
+        await serve((conf.web_bind, conf.web_port) if conf.web_enabled else None, self._stop_wanted)
 
 
 class _BootStrategy(BootStrategy):

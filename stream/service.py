@@ -4,15 +4,15 @@ import asyncio
 import gc
 
 import structlog
-from aiohttp import web
 
 from model.folder import load_model
-from stream.board.server import listen, worker_application
-from stream.board.settings import BoardSettings, is_loopback
+from stream.board.server import worker_application
+from stream.board.settings import BoardSettings
 from stream.engine.loading import build_engine
-from stream.runtime.health import Health, health_routes
+from stream.runtime.errors import CannotRunError
+from stream.runtime.health import Health
+from stream.runtime.listening import is_loopback, listen
 from stream.runtime.settings import read_settings
-from stream.store.format import UnfitStoreError
 from stream.store.redis import RedisStore
 from stream.worker.metrics import Metrics
 from stream.worker.worker import Worker
@@ -21,7 +21,7 @@ log = structlog.get_logger(__name__)
 
 
 async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> None:
-    """Run until asked to stop. Raises SystemExit with the cause where a person must step in."""
+    """Run until asked to stop. Raises CannotRunError where a person must step in."""
     settings = read_settings(BoardSettings)
     try:
         if address is not None:
@@ -31,31 +31,19 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
         store = RedisStore(settings)
         application = worker_application(settings, engine)
     except ValueError as error:
-        raise SystemExit(str(error)) from None
+        raise CannotRunError(str(error)) from None
     health = Health()
     metrics = Metrics(settings, model, health)
     if address is not None:
-        application.add_routes(health_routes(health, metrics.registry))
-        await _listen(application, settings, *address)
+        application.add_routes(health.routes())
+        (host, port), tls = address, settings.board_tls()
+        await listen(application, host, port, tls=tls)
+        log.info("serving_board", host=host, port=port, tls=tls is not None)
+        if tls is None and not is_loopback(host):
+            log.warning("board_has_no_tls", remedy="set SEPSIS_BOARD_CERT_FILE, or use a TLS proxy")
     # A full collection walks every cached chart, and the engine makes no cycles worth that.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
     log.info("started", model=model.name, namespace=settings.namespace, kafka=settings.kafka)
-    try:
-        await Worker(settings, engine, store, metrics, health).run(stop_wanted)
-    except UnfitStoreError as error:
-        raise SystemExit(str(error)) from None
+    await Worker(settings, engine, store, metrics, health).run(stop_wanted)
     log.info("stopped")
-
-
-async def _listen(
-    application: web.Application, settings: BoardSettings, host: str, port: int
-) -> None:
-    tls = settings.board_tls()
-    try:
-        await listen(application, host, port, tls=tls)
-    except OSError as error:
-        raise SystemExit(f"{error.strerror}; choose another port with --web-port") from None
-    log.info("serving_board", host=host, port=port, tls=tls is not None)
-    if tls is None and not is_loopback(host):
-        log.warning("board_has_no_tls", remedy="set SEPSIS_BOARD_CERT_FILE, or use a TLS proxy")

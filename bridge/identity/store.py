@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from bridge.identity.records import FORMAT_VERSION, Issue, Key, Ledger
-from bridge.running import check_format
 from chart.clock import expiry_seconds
+from stream.runtime.redis import check_format, reaching_redis, redis_client
 from stream.runtime.settings import Settings
-from stream.store.redis import RedisStore
 
 # Each key has three arguments: what was read, what to write (or nothing), and seconds to live.
 _COMMIT = """
@@ -23,14 +22,15 @@ return 1
 
 
 class IdentityStore:
-    """Its methods, and its ledgers', raise redis.RedisError."""
+    """Its methods, and its ledgers', raise StoreUnavailableError."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._prefix = f"{settings.namespace}:bridge:"
-        self._client = RedisStore(settings).client
+        self._client = redis_client(settings)
         self._commit = self._client.register_script(_COMMIT)
 
+    @reaching_redis()
     def check(self) -> None:
         seconds = expiry_seconds(self._settings.marker_days)
         check_format(self._client, f"{self._prefix}format", FORMAT_VERSION, seconds)
@@ -38,6 +38,7 @@ class IdentityStore:
     def ledger(self) -> Ledger:
         return Ledger(self._fetch)
 
+    @reaching_redis()
     def commit(self, ledger: Ledger, changes: dict[Key, bytes]) -> bool:
         """Write its changes, unless another bridge has changed what it read."""
         arguments: list[bytes | int] = []
@@ -46,6 +47,7 @@ class IdentityStore:
             arguments += (fetched or b"", changes.get(key, b""), expiry_seconds(days))
         return bool(self._commit([self._name(key) for key in ledger.fetched], arguments))
 
+    @reaching_redis()
     def _fetch(self, keys: Sequence[Key]) -> list[bytes | None]:
         return list(self._client.mget([self._name(key) for key in keys]))
 

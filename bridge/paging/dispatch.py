@@ -14,15 +14,15 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from alerts.actions import Action, decode_action
 from alerts.record import Alert, decode_alert
 from bridge.paging.episodes import Episode
-from bridge.paging.inbox import Inbox
-from bridge.paging.notifier import Notifier, backoff_seconds
+from bridge.paging.notifier import MAX_BACKOFF_SECONDS, Notifier
 from bridge.paging.pages import Page
 from bridge.paging.routes import Routes
 from bridge.paging.store import PagerStore, State, encode_episode
 from chart.clock import DAY_MS, MINUTE_MS, now_ms
+from stream.runtime.backoff import backoff_seconds
 from stream.runtime.health import Health
+from stream.runtime.reader import Reader, name_of
 from stream.runtime.settings import Settings
-from stream.worker.reader import name_of
 
 log = structlog.get_logger(__name__)
 
@@ -69,38 +69,39 @@ class Dispatcher:
         self._unsaved_offsets: dict[str, int] = {}
         self._saving = asyncio.Lock()
         self._sending: set[tuple[str, str]] = set()
-        self._caught_up_ms = 0  # when the inbox was last found empty
+        self._caught_up_ms = 0  # when nothing was last left to read
         self._scored_until_ms: int | None = None
         self._worker_moved_at = -math.inf
         self._forget_ms = 0
 
-    async def run(self, inbox: Inbox, health: Health) -> None:
+    async def run(self, reader: Reader, health: Health) -> None:
         for episode in self._episodes.values():
             episode.follow_routes(self._routes, now_ms())
             if episode.has_work:
                 self._changed(episode)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_house())
-            await inbox.open(self._offsets)
             while True:
-                for record in await inbox.read():
-                    self._take(record, inbox.was_waiting(record))
+                if reader.needs_seek:
+                    await reader.seek({name: self._offsets.get(name) for name in reader.partitions})
+                for record in await reader.next_batch():
+                    self._take(record, reader.was_waiting(record))
                 if self._unsaved or self._unsaved_offsets:
                     await self._save()
-                lag = await inbox.lag()
-                self._metrics.lag.set(lag)
-                if not lag:
+                if await reader.has_caught_up():
                     self._caught_up_ms = now_ms()
                 if self._caught_up_ms:
                     await self._remind()
                     self._start_sending(tasks)
-                if inbox.in_touch:
+                progress = await reader.progress()
+                self._metrics.lag.set(progress.lag)
+                if progress.in_touch:
                     health.note_progress()
                 else:
                     health.waiting_for = "kafka"
 
     def _take(self, record: ConsumerRecord, backlog: bool) -> None:
-        self._unsaved_offsets[name_of(record)] = record.offset + 1
+        self._offsets[name_of(record)] = self._unsaved_offsets[name_of(record)] = record.offset + 1
         is_alert = record.topic == self._settings.topic("alerts")
         try:
             message = (decode_alert if is_alert else decode_action)(record.value or b"")
@@ -142,8 +143,9 @@ class Dispatcher:
         known_until_ms = self._caught_up_ms  # an answer may be among what is still unread
         for episode in [self._episodes[name] for name in self._busy]:
             if episode.alert and episode.is_reminder_due(known_until_ms):
-                place = await asyncio.to_thread(self._store.place_of, episode.alert.encounter_id)
-                episode.remind(self._routes, known_until_ms, place)
+                encounter_id = episode.alert.encounter_id
+                places = await asyncio.to_thread(self._store.worker.places, [encounter_id])
+                episode.remind(self._routes, known_until_ms, places.get(encounter_id))
                 self._changed(episode)
 
     def _start_sending(self, tasks: asyncio.TaskGroup) -> None:
@@ -166,7 +168,8 @@ class Dispatcher:
                 if page is not None and not held:
                     failures = 0 if await self._send(episode, page, notifier) else failures + 1
             if held or failures:
-                await asyncio.sleep(_HOLD_POLL_SECONDS if held else backoff_seconds(failures))
+                wait = backoff_seconds(failures, MAX_BACKOFF_SECONDS)
+                await asyncio.sleep(_HOLD_POLL_SECONDS if held else wait)
         self._sending.discard((episode.episode_id, notifier.name))
 
     def _next_page(self, episode: Episode, name: str) -> Page | None:

@@ -1,7 +1,6 @@
 """Carries pages to one receiver, and knows when to try again."""
 
 import asyncio
-import random
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -69,11 +68,6 @@ def new_session() -> aiohttp.ClientSession:
         timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
-
-
-def backoff_seconds(failures: int) -> float:
-    longest = min(MAX_BACKOFF_SECONDS, 0.25 * 2.0 ** min(failures, 10))
-    return random.uniform(longest / 2, longest)
 
 
 def retry_after_seconds(header: str, now: datetime) -> float:

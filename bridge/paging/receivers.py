@@ -15,7 +15,7 @@ from xxhash import xxh3_128_hexdigest
 from bridge.paging.fhir import transaction
 from bridge.paging.pages import Page, PageKind
 from chart.codemap import Table
-from stream.board.settings import is_loopback
+from stream.runtime.listening import is_loopback
 
 _MIN_SECRET_BYTES = 16
 _MAX_SUMMARY = 1024

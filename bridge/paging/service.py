@@ -5,37 +5,32 @@ import contextlib
 
 import structlog
 from aiohttp import web
-from prometheus_client import CollectorRegistry
-from redis import RedisError
 
 from bridge.paging.dispatch import Dispatcher, Metrics
-from bridge.paging.inbox import Inbox
 from bridge.paging.notifier import Notifier, new_session
 from bridge.paging.routes import TRIAL, Routes
 from bridge.paging.store import LeaseLostError, PagerStore
-from bridge.running import binding
 from bridge.settings import PagerSettings
-from stream.runtime.health import Health, health_routes
-from stream.runtime.kafka import KAFKA_ERRORS
-from stream.store.format import StoreUnavailableError
+from stream.runtime.errors import StoreUnavailableError
+from stream.runtime.health import OUTAGES, Health
+from stream.runtime.kafka import ensure_topics
+from stream.runtime.listening import listen
+from stream.runtime.reader import Reader
 
 log = structlog.get_logger(__name__)
 
 _RETRY_SECONDS = 0.5
 
 
-async def deliver_pages(
-    settings: PagerSettings, routes: Routes, health: Health, registry: CollectorRegistry
-) -> None:
-    metrics, store = Metrics(registry), PagerStore(settings)
+async def deliver_pages(settings: PagerSettings, routes: Routes) -> None:
+    health = Health()
+    metrics, store = Metrics(health.registry), PagerStore(settings)
     metrics.silent.set(TRIAL in routes.receivers)
     application = web.Application()
-    application.add_routes(health_routes(health, registry))
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
-    await runner.setup()
+    application.add_routes(health.routes())
+    address = (settings.pager_host, settings.pager_port)
+    runner = await listen(application, *address, setting="SEPSIS_PAGER_PORT")
     try:
-        with binding(settings.pager_host, settings.pager_port, "SEPSIS_PAGER_PORT"):
-            await web.TCPSite(runner, settings.pager_host, settings.pager_port).start()
         if TRIAL in routes.receivers:
             log.warning("silent_trial", detail="no receivers file is given: nobody will be paged")
         async with new_session() as http:
@@ -44,7 +39,7 @@ async def deliver_pages(
                 await _take_turn(settings, routes, store, notifiers, metrics, health)
                 await asyncio.sleep(_RETRY_SECONDS)
     finally:
-        with contextlib.suppress(RedisError):
+        with contextlib.suppress(StoreUnavailableError):
             store.release()
         await runner.cleanup()
 
@@ -63,17 +58,15 @@ async def _take_turn(
             health.note_progress()
             return
         metrics.active.set(1)
-        inbox = Inbox(settings)
+        reader = Reader(settings, ["alerts", "actions"])
         try:
-            await Dispatcher(settings, routes, store, state, notifiers, metrics).run(inbox, health)
+            await ensure_topics(settings)
+            await reader.start()
+            await Dispatcher(settings, routes, store, state, notifiers, metrics).run(reader, health)
         finally:
             metrics.active.set(0)
-            await inbox.close()
+            await reader.stop()
     except* LeaseLostError:
         log.warning("turn_lost")
-    except* (RedisError, StoreUnavailableError) as errors:
-        health.waiting_for = "redis"
-        log.warning("waiting_for_redis", error=type(errors.exceptions[0]).__name__)
-    except* KAFKA_ERRORS as errors:
-        health.waiting_for = "kafka"
-        log.warning("waiting_for_kafka", error=type(errors.exceptions[0]).__name__)
+    except* OUTAGES as errors:
+        health.note_outage(errors.exceptions[0])

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
-from redis import RedisError
 
-from bridge.paging.episodes import Episode, Place
-from bridge.running import check_format
+from bridge.paging.episodes import Episode
 from chart.clock import expiry_seconds
+from stream.runtime.errors import StoreUnavailableError
+from stream.runtime.redis import check_format, reaching_redis
 from stream.runtime.settings import Settings
-from stream.store.redis import RedisStore
+from stream.runtime.worker_view import WorkerView
 
 FORMAT_VERSION = 1
 LEASE_MS = 5000
@@ -54,16 +54,17 @@ class State(NamedTuple):
 
 
 class PagerStore:
-    """Its methods block, and raise redis.RedisError."""
+    """Its methods block, and raise StoreUnavailableError."""
 
     def __init__(self, settings: Settings) -> None:
-        self.worker = RedisStore(settings)
+        self.worker = WorkerView(settings)
         self._client = self.worker.client
         self._prefix = f"{settings.namespace}:pager:"
         self._keys = [f"{self._prefix}state", f"{self._prefix}lease"]
         self._seconds = expiry_seconds(settings.marker_days)
         self._terms = [secrets.token_hex(8), LEASE_MS, self._seconds]
 
+    @reaching_redis()
     def claim(self) -> State | None:
         """The state, unless another pager is at work."""
         check_format(self._client, f"{self._prefix}format", FORMAT_VERSION, self._seconds)
@@ -90,18 +91,11 @@ class PagerStore:
     def release(self) -> None:
         self._run(_RELEASE)
 
+    @reaching_redis()
     def _run(self, script: str, arguments: Iterable[bytes | int] = ()) -> bool:
         return bool(self._client.eval(script, 2, *self._keys, *self._terms, *arguments))
 
-    def place_of(self, encounter_id: str) -> Place | None:
-        """Where the worker has a patient now: a transfer raises no alert to say so."""
-        while stored := self.worker.load([encounter_id], newest=1).get(encounter_id):
-            standing = stored.state
-            if not standing.merged_into:
-                return (standing.ward, standing.bed) if standing.ward else None
-            encounter_id = standing.merged_into
-        return None
-
+    @reaching_redis()
     def record_trial(self, page_id: str, body: bytes, now_ms: int) -> None:
         """Keep what would have been sent, for as long as any other state."""
         key = f"{self._prefix}trial"
@@ -110,6 +104,7 @@ class PagerStore:
         pipeline.xadd(key, {"id": page_id, "body": body}, minid=oldest_ms, approximate=False)
         pipeline.xtrim(key, MAX_TRIAL_PAGES).expire(key, self._seconds).execute()
 
+    @reaching_redis()
     def trial(self) -> list[bytes]:
         recorded = self._client.xrange(f"{self._prefix}trial")
         return list({fields[b"id"]: fields[b"body"] for _, fields in recorded}.values())
@@ -118,5 +113,5 @@ class PagerStore:
 def print_trial(settings: Settings) -> None:
     try:
         sys.stdout.buffer.writelines(body + b"\n" for body in PagerStore(settings).trial())
-    except RedisError as error:
-        raise SystemExit(f"Cannot read Redis at SEPSIS_REDIS: {type(error).__name__}") from None
+    except StoreUnavailableError as error:
+        raise SystemExit(f"Cannot read Redis at SEPSIS_REDIS: {error}") from None

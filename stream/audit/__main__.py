@@ -25,8 +25,8 @@ def audit(
 
     from stream.audit.reproduction import reproduce
     from stream.engine.loading import open_engine
+    from stream.runtime.errors import CannotRunError, StoreUnavailableError
     from stream.runtime.settings import Settings, read_settings
-    from stream.store.format import StoreUnavailableError, UnfitStoreError
     from stream.store.redis import RedisStore
 
     settings = read_settings(Settings)
@@ -40,7 +40,7 @@ def audit(
         result = reproduce(stored.entries, engines)
     except StoreUnavailableError as error:
         sys.exit(f"Cannot read Redis: {error}")
-    except (ValueError, UnfitStoreError) as error:
+    except (ValueError, CannotRunError) as error:
         sys.exit(f"Cannot audit: {error}")
     sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(result.steps))
     print(

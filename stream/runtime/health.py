@@ -1,24 +1,53 @@
-"""The /healthz, /readyz and /metrics endpoints that each service offers."""
+"""What a service is waiting for, and its /healthz, /readyz and /metrics endpoints."""
 
+import asyncio
 import time
 
+import structlog
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    ProcessCollector,
+    generate_latest,
+)
+
+from stream.runtime.backoff import backoff_seconds
+from stream.runtime.errors import StoreUnavailableError
+from stream.runtime.kafka import KAFKA_ERRORS
+
+log = structlog.get_logger(__name__)
 
 STALL_SECONDS = 30
+OUTAGES = (StoreUnavailableError, *KAFKA_ERRORS)
 
 
 class Health:
     """Healthy means that work got done lately, not merely that the process lives."""
 
     def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
         self.waiting_for: str | None = "start"
         self._progress_at = time.monotonic()
+        self._failures = 0
 
     def note_progress(self) -> None:
         """Call after each full turn of the work loop, idle turns included."""
-        self.waiting_for = None
+        self.waiting_for, self._failures = None, 0
         self._progress_at = time.monotonic()
+
+    def note_outage(self, error: BaseException, of: str | None = None) -> str:
+        """Takes one of OUTAGES, or any error and what it is of. Returns what is waited for."""
+        is_redis = isinstance(error, StoreUnavailableError)
+        self.waiting_for = of = of or ("redis" if is_redis else "kafka")
+        log.warning(f"waiting_for_{of}", error=str(error) if is_redis else type(error).__name__)
+        return of
+
+    async def wait_out(self, error: BaseException, of: str | None = None) -> None:
+        self.note_outage(error, of)
+        self._failures += 1
+        await asyncio.sleep(backoff_seconds(self._failures - 1))
 
     @property
     def seconds_since_progress(self) -> float:
@@ -32,24 +61,19 @@ class Health:
     def ready(self) -> bool:
         return self.healthy and self.waiting_for is None
 
+    def routes(self) -> list[web.RouteDef]:
+        async def verdict(request: web.Request) -> web.Response:
+            good = self.ready if request.path == "/readyz" else self.healthy
+            body = {
+                "ok": good,
+                "waiting_for": self.waiting_for,
+                "seconds_since_progress": round(self.seconds_since_progress, 1),
+            }
+            return web.json_response(body, status=200 if good else 503)
 
-def health_routes(health: Health, registry: CollectorRegistry) -> list[web.RouteDef]:
-    def answer(good: bool) -> web.Response:
-        body = {
-            "ok": good,
-            "waiting_for": health.waiting_for,
-            "seconds_since_progress": round(health.seconds_since_progress, 1),
-        }
-        return web.json_response(body, status=200 if good else 503)
+        async def metrics(_: web.Request) -> web.Response:
+            headers = {"Content-Type": CONTENT_TYPE_LATEST}
+            return web.Response(body=generate_latest(self.registry), headers=headers)
 
-    async def healthz(_: web.Request) -> web.Response:
-        return answer(health.healthy)
-
-    async def readyz(_: web.Request) -> web.Response:
-        return answer(health.ready)
-
-    async def metrics(_: web.Request) -> web.Response:
-        headers = {"Content-Type": CONTENT_TYPE_LATEST}
-        return web.Response(body=generate_latest(registry), headers=headers)
-
-    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+        handlers = {"/healthz": verdict, "/readyz": verdict, "/metrics": metrics}
+        return [web.get(path, handler) for path, handler in handlers.items()]

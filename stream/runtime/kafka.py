@@ -1,12 +1,12 @@
-"""Kafka plumbing that every command shares: topics, retries and acknowledged publishing."""
+"""Kafka plumbing that every command shares: topics, consumers and acknowledged publishing."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any, get_args
 
 import structlog
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
@@ -20,13 +20,6 @@ REQUEST_SECONDS = 15
 _STOP_SECONDS = 1
 
 _closing: set[asyncio.Task[None]] = set()
-
-
-def backoff_seconds() -> Iterator[float]:
-    delay = 0.1
-    while True:
-        yield delay
-        delay = min(2 * delay, 3)
 
 
 async def close_quickly(closing: Awaitable[Any]) -> None:
@@ -82,27 +75,6 @@ def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
         "retry_backoff_ms": 250,
     }
     return AIOKafkaConsumer(**settings.kafka_options(), **(defaults | options))
-
-
-async def read_to_end(settings: Settings, topic: Topic) -> AsyncIterator[ConsumerRecord]:
-    """Every record that a topic holds now."""
-    name = settings.topic(topic)
-    consumer = new_consumer(settings, fetch_max_wait_ms=50)
-    consumer.subscribe([name])
-    try:
-        await consumer.start()
-        partitions: list[TopicPartition] = list(consumer.assignment())
-        if not partitions:
-            raise KafkaError("the topic is not there yet")
-        for partition, end in (await consumer.end_offsets(partitions)).items():
-            async with asyncio.timeout(REQUEST_SECONDS) as patience:
-                while await consumer.position(partition) < end:
-                    fetched = await consumer.getmany(partition, timeout_ms=200)
-                    for record in fetched.get(partition, ()):
-                        patience.reschedule(asyncio.get_running_loop().time() + REQUEST_SECONDS)
-                        yield record
-    finally:
-        await close_quickly(consumer.stop())
 
 
 class Publisher:

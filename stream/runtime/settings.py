@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 Topic = Literal["vitals", "labs", "encounters", "alerts", "rejected", "actions"]
+FEEDS: tuple[Topic, ...] = ("encounters", "vitals", "labs")  # an admission first, in a tie
 
 _PREFIX = "SEPSIS_"
 _BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}")

@@ -10,10 +10,11 @@ from msgspec import Struct
 
 from alerts.record import Alert
 from stream.engine.encounter import EncounterState, HistoryEvent
+from stream.runtime.errors import StoreUnavailableError as StoreUnavailableError
 from stream.runtime.message import Message
+from stream.runtime.worker_view import VERSION_BYTES
 
 LAYOUT_VERSION = 1
-VERSION_BYTES = 8
 NO_VERSION = b""
 
 
@@ -66,27 +67,25 @@ class OffsetMovedError(Exception):
     """The stored offsets are not those that this write follows. Nothing was written."""
 
 
-class StoreUnavailableError(Exception):
-    """The store cannot be reached or cannot take writes. The text names the cause."""
-
-
-class UnfitStoreError(Exception):
-    """The store must not be used until a person has seen to it. The text says why."""
-
-
 class Store(Protocol):
-    def load(self, ids: Collection[str], newest: int | None = None) -> dict[str, Stored]:
-        """The encounters that exist, each as of one moment, with all or the `newest` entries."""
+    def load(self, ids: Collection[str]) -> dict[str, Stored]:
+        """The encounters that exist, each as of one moment, with their histories."""
 
     def versions(self, ids: Sequence[str]) -> list[bytes]: ...
 
     def write(self, write: Write) -> None:
         """Store all of it or none of it. `outgoing` joins the outbox under the write's version."""
 
-    def wards(self) -> list[str]: ...
+    def open_encounters(self) -> list[str]:
+        """Their ids, on every ward at one moment. One that expired may linger for a day."""
 
-    def on_ward(self, ward: str) -> list[str]:
-        """The ids of a ward's open encounters. One that expired may linger for a day."""
+    def states(self, ids: Sequence[str]) -> list[Stored]:
+        """Those that exist, without their history."""
+
+    def history_lengths(self, ids: Sequence[str]) -> list[int]: ...
+
+    def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
+        """Entries by position. A history is only ever added to, so a position keeps its entry."""
 
     def current_as_of_ms(self) -> int | None:
         """The time up to which every input partition has been scored."""

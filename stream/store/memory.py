@@ -1,10 +1,11 @@
 """A store in this process's memory, for the demo. It has one writer, and nothing in it expires."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from chart.clock import now_ms
-from stream.store.format import VERSION_BYTES, Stored, Write, decode, encode
+from stream.runtime.worker_view import VERSION_BYTES
+from stream.store.format import Entry, Stored, Write, decode, decode_entry, encode
 
 
 class MemoryStore:
@@ -13,9 +14,9 @@ class MemoryStore:
         self._histories: defaultdict[str, list[bytes]] = defaultdict(list)
         self._wards: dict[str, str] = {}
 
-    def load(self, ids: Collection[str], newest: int | None = None) -> dict[str, Stored]:
+    def load(self, ids: Collection[str]) -> dict[str, Stored]:
         return {
-            name: decode(self._states[name], self._histories[name][-(newest or 0) :])
+            name: decode(self._states[name], self._histories[name])
             for name in ids
             if name in self._states
         }
@@ -33,11 +34,20 @@ class MemoryStore:
             else:
                 self._wards[name] = ward
 
-    def wards(self) -> list[str]:
-        return sorted(set(self._wards.values()))
+    def open_encounters(self) -> list[str]:
+        return list(self._wards)
 
-    def on_ward(self, ward: str) -> list[str]:
-        return [name for name, place in list(self._wards.items()) if place == ward]
+    def states(self, ids: Sequence[str]) -> list[Stored]:
+        return [decode(self._states[name], ()) for name in ids if name in self._states]
+
+    def history_lengths(self, ids: Sequence[str]) -> list[int]:
+        return [len(self._histories[name]) for name in ids]
+
+    def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
+        return [
+            list(map(decode_entry, self._histories[name][span.start : span.stop]))
+            for name, span in spans.items()
+        ]
 
     def current_as_of_ms(self) -> int | None:
         return now_ms()

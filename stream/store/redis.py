@@ -3,91 +3,64 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from importlib.resources import files
 from itertools import compress
-from typing import Any
 
 import msgspec
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from chart.clock import expiry_seconds, now_ms
+from stream.runtime.errors import CannotRunError
 from stream.runtime.message import Message
+from stream.runtime.redis import check_format, reaching_redis
 from stream.runtime.settings import Settings
+from stream.runtime.worker_view import VERSION_BYTES, WorkerView
 from stream.store.format import (
     LAYOUT_VERSION,
-    VERSION_BYTES,
     EncounterChangedError,
+    Entry,
     OffsetMovedError,
     Stored,
-    StoreUnavailableError,
-    UnfitStoreError,
     Write,
     decode,
+    decode_entry,
     encode,
 )
 
-_TIMEOUT_SECONDS = 10
 _WORDS_A_COMMAND = 2000  # Lua can pass on only so many
 _Command = tuple[str | bytes | int, ...]
 _decode_outgoing = msgspec.msgpack.Decoder(tuple[int, list[Message]]).decode
 
 
-@contextmanager
-def _reaching_redis() -> Iterator[None]:
-    try:
-        yield
-    except redis.RedisError as error:
-        # Only the kind: Redis's own text can quote a key, and so an encounter id.
-        raise StoreUnavailableError(type(error).__name__) from None
-
-
-class RedisStore:
+class RedisStore(WorkerView):
     def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
         self._settings = settings
-        self.prefix = f"{settings.namespace}:"
-        # No retries in the client: after a write of unknown fate, the worker must read again.
-        self.client: Any = redis.Redis.from_url(
-            settings.redis.get_secret_value(),
-            socket_timeout=_TIMEOUT_SECONDS,
-            socket_connect_timeout=_TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-            protocol=2,
-        )
         self._script = (files("stream.store") / "write.lua").read_bytes()
 
-    @_reaching_redis()
+    @reaching_redis()
     def check(self) -> None:
-        """Refuse a Redis that would drop histories, or that holds a newer layout."""
-        layout = self.client.get(self.prefix + "layout")
-        if layout is not None and layout != b"%d" % LAYOUT_VERSION:
-            raise UnfitStoreError(
-                f"Redis holds layout {layout.decode(errors='replace')}, and this release reads"
-                f" layout {LAYOUT_VERSION}; upgrade it, or use another SEPSIS_NAMESPACE"
-            )
+        """Refuse a Redis that would drop histories, or that holds another layout."""
+        check_format(self.client, self.prefix + "layout", LAYOUT_VERSION)
         memory = self.client.info("memory")
         if memory.get("maxmemory") and memory.get("maxmemory_policy") != "noeviction":
-            raise UnfitStoreError("Redis may evict histories; set maxmemory-policy to noeviction")
+            raise CannotRunError("Redis may evict histories; set maxmemory-policy to noeviction")
 
-    @_reaching_redis()
-    def load(self, ids: Collection[str], newest: int | None = None) -> dict[str, Stored]:
+    @reaching_redis()
+    def load(self, ids: Collection[str]) -> dict[str, Stored]:
         ids = list(compress(ids, self.versions(list(ids))))  # a cheap way past the new ones
         pipeline = self.client.pipeline(transaction=True)
         pipeline.mget([self._key("state", name) for name in ids])
         for name in ids:
-            pipeline.lrange(self._key("history", name), -(newest or 0), -1)
+            pipeline.lrange(self._key("history", name), 0, -1)
         states, *histories = pipeline.execute() if ids else [[]]
         found = zip(ids, states, histories, strict=True)
         return {name: decode(state, history) for name, state, history in found if state}
 
-    @_reaching_redis()
+    @reaching_redis()
     def versions(self, ids: Sequence[str]) -> list[bytes]:
-        states = self.client.mget([self._key("state", name) for name in ids]) if ids else []
-        return [(state or b"")[:VERSION_BYTES] for state in states]
+        return [(state or b"")[:VERSION_BYTES] for state in self._packed(ids)]
 
-    @_reaching_redis()
+    @reaching_redis()
     def write(self, write: Write) -> None:
         follows = {
             name: "" if at is None else str(at) for name, at in write.follows_offsets.items()
@@ -156,13 +129,13 @@ class RedisStore:
             yield "ZREMRANGEBYSCORE", key, "-inf", now
             yield "EXPIRE", key, keep_seconds
 
-    @_reaching_redis()
+    @reaching_redis()
     def offsets(self, partitions: Collection[str]) -> dict[str, int | None]:
         stored = self.client.hgetall(self.prefix + "offsets")
         offsets = {name.decode(): int(offset) for name, offset in stored.items()}
         return {name: offsets.get(name) for name in partitions}
 
-    @_reaching_redis()
+    @reaching_redis()
     def outbox(self) -> dict[bytes, list[Message]]:
         """What is stored but not known to be published, oldest first, by its write's version."""
         stored = self.client.hgetall(self.prefix + "outbox")
@@ -170,18 +143,39 @@ class RedisStore:
         waiting.sort(key=lambda item: item[0])
         return {version: messages for _, messages, version in waiting}
 
-    @_reaching_redis()
+    @reaching_redis()
     def note_published(self, version: bytes) -> None:
         self.client.hdel(self.prefix + "outbox", version)
 
-    @_reaching_redis()
+    @reaching_redis()
     def note_current(self, as_of_ms: Mapping[str, int]) -> None:
         if as_of_ms:
             self.client.hset(self.prefix + "current", mapping=as_of_ms)
 
-    @_reaching_redis()
-    def current_as_of_ms(self) -> int | None:
-        return min(map(int, self.client.hvals(self.prefix + "current")), default=None)
+    @reaching_redis()
+    def open_encounters(self) -> list[str]:
+        pipeline = self.client.pipeline()  # one moment, or a patient who moves could be missed
+        for ward in self.wards():
+            pipeline.zrangebyscore(self._key("ward", ward), now_ms() // 1000, "+inf")
+        return list({name.decode() for names in pipeline.execute() for name in names})
+
+    @reaching_redis()
+    def states(self, ids: Sequence[str]) -> list[Stored]:
+        return [decode(state, ()) for state in self._packed(ids) if state]
+
+    @reaching_redis()
+    def history_lengths(self, ids: Sequence[str]) -> list[int]:
+        pipeline = self.client.pipeline(transaction=False)
+        for name in ids:
+            pipeline.llen(self._key("history", name))
+        return list(pipeline.execute())
+
+    @reaching_redis()
+    def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
+        pipeline = self.client.pipeline(transaction=False)
+        for name, span in spans.items():
+            pipeline.lrange(self._key("history", name), span.start, span.stop - 1)
+        return [list(map(decode_entry, entries)) for entries in pipeline.execute()]
 
     def wards(self) -> list[str]:
         return sorted(self._members(self.prefix + "wards"))
@@ -189,7 +183,7 @@ class RedisStore:
     def on_ward(self, ward: str) -> list[str]:
         return self._members(self._key("ward", ward))
 
-    @_reaching_redis()
+    @reaching_redis()
     def _members(self, key: str) -> list[str]:
         return [name.decode() for name in self.client.zrangebyscore(key, now_ms() // 1000, "+inf")]
 

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from aiokafka import ConsumerRecord
 
+from stream.runtime.reader import Reader
 from stream.worker.decoder import Decoded, Decoder
-from stream.worker.reader import Reader
 
 
 class Batch:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 from aiokafka import ConsumerRecord
 
-from chart.clock import DAY_MS, MINUTE_MS, now_ms
+from chart.clock import DAY_MS, MINUTE_MS
 from chart.errors import UnusableError
 from chart.events import Event
 from chart.messages import (
@@ -19,6 +19,7 @@ from chart.messages import (
     decode_measurements,
 )
 from stream.runtime.message import Message
+from stream.runtime.reader import sent_ms
 from stream.runtime.settings import Settings
 
 _QUOTED_BYTES = 16 * 1024
@@ -88,11 +89,6 @@ class Decoder:
         key = f"{record.topic}:{record.partition}:{record.offset}".encode()
         decoded.rejections.append(Message(self._rejected, key, msgspec.json.encode(rejection)))
         decoded.reasons.update(problem.reason for problem in problems)
-
-
-def sent_ms(record: ConsumerRecord) -> int:
-    timestamp: int | None = record.timestamp
-    return timestamp if timestamp and timestamp > 0 else now_ms()
 
 
 def _implausible(age_ms: int, max_age_ms: int) -> UnusableError:

@@ -4,7 +4,7 @@ from collections import Counter as Tally
 from collections.abc import Sequence
 
 from aiokafka import ConsumerRecord
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import Counter, Gauge, Histogram
 
 from chart.clock import now_ms
 from chart.events import Measurements
@@ -12,10 +12,10 @@ from chart.variables import VARIABLES
 from model.folder import Model
 from stream.engine.engine import BatchResult
 from stream.runtime.health import Health
-from stream.runtime.settings import Settings
+from stream.runtime.reader import Progress, sent_ms
+from stream.runtime.settings import FEEDS, Settings
 from stream.worker.cache import EncounterCache
-from stream.worker.decoder import Decoded, sent_ms
-from stream.worker.reader import Progress
+from stream.worker.decoder import Decoded
 
 _DRIFT_SAMPLE = 4  # events of each batch: all of them, at a hospital's usual rates
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60, 300)
@@ -23,8 +23,7 @@ _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60, 300)
 
 class Metrics:
     def __init__(self, settings: Settings, model: Model, health: Health) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+        registry = health.registry
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"sepsis_{name}", text, labels, registry=registry)
@@ -58,7 +57,7 @@ class Metrics:
         gauge("model_info", "The model in use", "model").labels(model.name).set(1)
         gauge("ready", "1 while scoring").set_function(lambda: health.ready)
 
-        feeds = [settings.topic(name) for name in ("vitals", "labs", "encounters")]
+        feeds = [settings.topic(name) for name in FEEDS]
         self._last_sent_ms = dict.fromkeys(feeds, 0)
         started_ms = now_ms()
         silence = gauge("feed_silence_seconds", "Since a topic's newest record, or start", "topic")

@@ -12,29 +12,18 @@ from alerts.record import Alert, decode_alert
 from chart.clock import DAY_MS, now_ms
 from stream.engine.engine import Engine
 from stream.engine.loading import probe
+from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.health import STALL_SECONDS, Health
-from stream.runtime.kafka import (
-    KAFKA_ERRORS,
-    Publisher,
-    backoff_seconds,
-    ensure_topics,
-    read_to_end,
-)
+from stream.runtime.kafka import KAFKA_ERRORS, Publisher, ensure_topics
 from stream.runtime.message import Message
-from stream.runtime.settings import Settings
-from stream.store.format import (
-    EncounterChangedError,
-    OffsetMovedError,
-    StoreUnavailableError,
-    UnfitStoreError,
-    Write,
-)
+from stream.runtime.reader import Reader, offsets_after, read_to_end
+from stream.runtime.settings import FEEDS, Settings
+from stream.store.format import EncounterChangedError, OffsetMovedError, Write
 from stream.store.redis import RedisStore
 from stream.worker.batches import Batch, Batches
 from stream.worker.decoder import Decoder
 from stream.worker.metrics import Metrics
 from stream.worker.processor import BatchProcessor
-from stream.worker.reader import Reader, offsets_after
 
 log = structlog.get_logger(__name__)
 
@@ -67,14 +56,13 @@ class Worker:
         self._publisher = Publisher(settings)
         self._offsets: dict[str, int | None] = {}
         self._batches: Batches
-        self._delays = backoff_seconds()
         self._reported_at = 0.0
         self._committing: asyncio.Task[None] | None = None
 
     async def run(self, stop_wanted: asyncio.Event) -> None:
-        """Work until asked to stop. Only UnfitStoreError ends it sooner."""
+        """Work until asked to stop. Only CannotRunError ends it sooner."""
         while not stop_wanted.is_set():
-            reader = Reader(self._settings)
+            reader = Reader(self._settings, FEEDS, group="worker")
             try:
                 await ensure_topics(self._settings)
                 await self._publisher.connect()
@@ -82,7 +70,7 @@ class Worker:
                 await self._follow(reader, stop_wanted)
                 await reader.commit(self._offsets)
             except KAFKA_ERRORS as error:
-                await self._wait_for("kafka", type(error).__name__)
+                await self._health.wait_out(error)
             finally:
                 await asyncio.gather(reader.stop(), self._publisher.close())
 
@@ -102,10 +90,10 @@ class Worker:
                 log.warning("stored_offsets_moved", effect="reading again from where Redis stands")
             except StoreUnavailableError as error:
                 reader.needs_seek = True
-                await self._wait_for("redis", str(error))
+                await self._health.wait_out(error)
             except ScorerDownError as error:
                 reader.needs_seek = True
-                await self._wait_for("scorer", type(error.__cause__).__name__)
+                await self._health.wait_out(error.__cause__ or error, "scorer")
 
     async def _commit(self, batch: Batch, failures: int = 0) -> None:
         """The commit protocol. A crash after any step loses nothing.
@@ -121,7 +109,7 @@ class Worker:
         size = len(batch.records)
         try:
             write = await asyncio.to_thread(self._score_and_store, batch, failures)
-        except (OffsetMovedError, StoreUnavailableError, UnfitStoreError):
+        except (OffsetMovedError, StoreUnavailableError, CannotRunError):
             raise
         except EncounterChangedError:
             self._metrics.conflicts.inc()
@@ -208,8 +196,7 @@ class Worker:
         await asyncio.to_thread(self._store.note_current, progress.current_as_of_ms)
         self._metrics.note_state(progress, len(self._offsets), self._processor.cache)
         if not progress.in_touch:
-            self._health.waiting_for = "kafka"
-            log.warning("waiting_for_kafka", error="no answer from a broker")
+            self._health.note_outage(TimeoutError())
             if self._health.seconds_since_progress > STALL_SECONDS:
                 raise TimeoutError  # connect afresh: the topics themselves may be gone
             return
@@ -218,11 +205,5 @@ class Worker:
                 "scoring", partitions=len(self._offsets), model=self._processor.engine.model_name
             )
         self._health.note_progress()
-        self._delays = backoff_seconds()
         if self._committing is None or self._committing.done():
             self._committing = asyncio.create_task(reader.commit(dict(self._offsets)))
-
-    async def _wait_for(self, what: str, error: str) -> None:
-        self._health.waiting_for = what
-        log.warning(f"waiting_for_{what}", error=error)
-        await asyncio.sleep(next(self._delays))

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream.worker.backlog import Backlog
+from stream.runtime.backlog import Backlog
 
 
 def records(partition, *times):

@@ -2,19 +2,19 @@ import asyncio
 
 import pytest
 
+from stream.runtime.reader import Reader
 from stream.worker.batches import Batches
 from stream.worker.decoder import Decoder
-from stream.worker.reader import Reader
 from tests.support.patients import ward_messages
 
 
 @pytest.mark.parametrize("last_was_stored", [True, False])
 def test_a_batch_read_ahead_is_used_only_after_a_stored_one(cluster, monkeypatch, last_was_stored):
-    monkeypatch.setattr("stream.worker.reader.BATCH_RECORDS", 50)
+    monkeypatch.setattr("stream.runtime.reader.BATCH_RECORDS", 50)
     cluster.send("vitals", ward_messages())
 
     async def second_batch():
-        reader = Reader(cluster.settings)
+        reader = Reader(cluster.settings, ["vitals"])
         batches = Batches(reader, Decoder(cluster.settings))
         await reader.start()
         await reader.seek(dict.fromkeys(reader.partitions))

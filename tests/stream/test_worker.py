@@ -190,11 +190,11 @@ def test_sigterm_ends_the_worker_cleanly_with_offsets_committed(cluster, tmp_pat
     [
         ({"SEPSIS_REDIS": "http://user:hunter2@127.0.0.1"}, "SEPSIS_REDIS"),
         ({"SEPSIS_MODEL": "/"}, "model folder"),
-        ({}, "layout 2"),
+        ({}, "layout in Redis is 99"),
     ],
 )
 def test_a_worker_that_must_not_run_says_why_and_exits(cluster, env, cause):
-    cluster.store.client.set(f"{cluster.store.prefix}layout", 2)
+    cluster.store.client.set(f"{cluster.store.prefix}layout", 99)
     worker = cluster.start_worker(wait=False, **env)
     assert worker.popen.wait(timeout=90) == 2
     assert cause in worker.log

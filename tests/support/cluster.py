@@ -9,6 +9,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from itertools import count
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -16,15 +17,11 @@ from aiokafka.admin import AIOKafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from scripts.servers import free_port
-from stream.runtime.kafka import (
-    KAFKA_ERRORS,
-    backoff_seconds,
-    ensure_topics,
-    new_consumer,
-    read_to_end,
-)
+from stream.runtime.backoff import backoff_seconds
+from stream.runtime.errors import StoreUnavailableError
+from stream.runtime.kafka import KAFKA_ERRORS, ensure_topics, new_consumer
+from stream.runtime.reader import read_to_end
 from stream.runtime.settings import Settings
-from stream.store.format import StoreUnavailableError
 from stream.store.redis import RedisStore
 from tests.support.waiting import wait_for
 
@@ -33,10 +30,10 @@ INPUTS = ("vitals", "labs", "encounters")
 
 
 async def until_kafka_answers(attempt):
-    for delay in backoff_seconds():
+    for failures in count():
         with contextlib.suppress(*KAFKA_ERRORS):
             return await attempt()
-        await asyncio.sleep(delay)
+        await asyncio.sleep(backoff_seconds(failures))
     return None
 
 

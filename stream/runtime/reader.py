@@ -1,20 +1,19 @@
-"""Reads this worker's share of the input topics, from the offsets that Redis holds."""
+"""Reads topics in the order of sending, from offsets that the caller keeps."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
 
 from chart.clock import now_ms
+from stream.runtime.backlog import Backlog
 from stream.runtime.kafka import KAFKA_ERRORS, REQUEST_SECONDS, close_quickly, new_consumer
-from stream.runtime.settings import Settings
-from stream.worker.backlog import Backlog
-from stream.worker.decoder import sent_ms
+from stream.runtime.settings import Settings, Topic
 
 BATCH_RECORDS = 16_384
 _IDLE_MS = 200
@@ -30,13 +29,17 @@ class Progress(NamedTuple):
 
 
 class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, settings: Settings) -> None:
-        # An admission comes before what was sent in the same millisecond.
-        self._topics = [settings.topic(name) for name in ("encounters", "vitals", "labs")]
+    def __init__(self, settings: Settings, topics: Sequence[Topic], group: str = "") -> None:
+        """Members of a group share the partitions. Without one, it reads them all.
+
+        Of records sent in one millisecond, those of an earlier topic here come first.
+        """
+        self._topics = [settings.topic(name) for name in topics]
+        self._group = group
         # Range assignment gives one worker the same partition number of each topic.
         self._consumer = new_consumer(
             settings,
-            group_id=f"{settings.namespace}.worker",
+            group_id=f"{settings.namespace}.{group}" if group else None,
             partition_assignment_strategy=[RangePartitionAssignor],
             auto_offset_reset="none",
             fetch_max_wait_ms=100,
@@ -48,6 +51,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assignments = 0
         self._backlog: Backlog[TopicPartition] = Backlog([])
         self._heard_at: dict[TopicPartition, float] = {}
+        self._ends_at_seek: dict[TopicPartition, int] = {}
         self._as_of_ms: dict[str, int] = {}
         self.has_more = False  # than the last batch, here or at the broker
         self._has_fetched_more = False
@@ -55,6 +59,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     async def start(self) -> None:
         self._consumer.subscribe(self._topics, listener=self)
         await self._consumer.start()
+        await self._notice_partitions()
 
     async def stop(self) -> None:
         await close_quickly(self._consumer.stop())
@@ -72,6 +77,11 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self.partitions = {name_of(partition): partition for partition in ordered}
         self.rebalancing, self.needs_seek = False, True
         self._assignments += 1
+
+    async def _notice_partitions(self) -> None:
+        """Outside a group, no listener is told of them."""
+        if not self._group and (now := self._consumer.assignment()) != {*self.partitions.values()}:
+            await self.on_partitions_assigned(now)
 
     async def seek(self, offsets: Mapping[str, int | None]) -> dict[str, int]:
         """Go to the stored offsets, whatever Kafka's own commits say.
@@ -91,7 +101,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if not firsts[partition] <= wanted <= ends[partition]:
                 wanted = moved[name] = firsts[partition]
             self._consumer.seek(partition, wanted)
-        self._backlog = Backlog(partitions)
+        self._backlog, self._ends_at_seek = Backlog(partitions), ends
         self._heard_at = dict.fromkeys(partitions, time.monotonic())
         self.needs_seek = False
         return moved
@@ -107,6 +117,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self.needs_seek = True
         except TimeoutError:
             return []
+        await self._notice_partitions()
         if self.needs_seek:
             return []
         now = time.monotonic()
@@ -129,7 +140,22 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             consumer.pause(*full)
         return batch
 
+    def was_waiting(self, record: ConsumerRecord) -> bool:
+        """Whether it was there before the last seek."""
+        return bool(record.offset < self._ends_at_seek[record.topic, record.partition])
+
+    async def has_caught_up(self) -> bool:
+        """Whether all that is known of has been handed out. A silent broker holds up nothing."""
+        for partition in self.partitions.values():
+            if self.needs_seek or self._backlog.oldest(partition):
+                return False
+            if await self._may_have_more(partition):
+                return False
+        return not self.needs_seek
+
     async def progress(self) -> Progress:
+        if self.needs_seek:
+            return Progress(0, {}, in_touch=False)
         lag, as_of_ms, in_touch = 0, {}, True
         for name, partition in self.partitions.items():
             oldest = self._backlog.oldest(partition)
@@ -157,7 +183,30 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _may_have_more(self, partition: TopicPartition) -> bool:
         end = self._consumer.last_stable_offset(partition)
-        return end is None or bool(await self._consumer.position(partition) < end)
+        end = self._ends_at_seek[partition] if end is None else end
+        return bool(await self._consumer.position(partition) < end)
+
+
+async def read_to_end(settings: Settings, topic: Topic) -> AsyncIterator[ConsumerRecord]:
+    """Every record that a topic holds now."""
+    reader = Reader(settings, [topic])
+    try:
+        await reader.start()
+        await reader.seek(dict.fromkeys(reader.partitions))
+        heard_at = time.monotonic()
+        while not await reader.has_caught_up():
+            if reader.needs_seek or time.monotonic() - heard_at > REQUEST_SECONDS:
+                raise KafkaError("the topic has changed, or its broker is silent")
+            for record in await reader.next_batch():
+                yield record
+                heard_at = time.monotonic()
+    finally:
+        await reader.stop()
+
+
+def sent_ms(record: ConsumerRecord) -> int:
+    timestamp: int | None = record.timestamp
+    return timestamp if timestamp and timestamp > 0 else now_ms()
 
 
 def name_of(place: TopicPartition | ConsumerRecord) -> str:
