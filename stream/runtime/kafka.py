@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
+from chart.clock import expiry_seconds
 from stream.runtime.message import Message
 from stream.runtime.settings import Settings, Topic
 
@@ -38,17 +39,16 @@ async def close_quickly(closing: Awaitable[Any]) -> None:
     await asyncio.wait([task], timeout=_STOP_SECONDS)
 
 
-async def ensure_topics(settings: Settings) -> None:
-    """Create the topics that are missing, with the brokers' own replication and retention."""
+async def ensure_topics(settings: Settings, topics: Sequence[Topic] = get_args(Topic)) -> None:
+    """Create those that are missing. A service names its own: it may not see any others."""
     admin = AIOKafkaAdminClient(**settings.kafka_options())
     try:
         async with asyncio.timeout(REQUEST_SECONDS):
             await admin.start()
-            missing = {settings.topic(name) for name in get_args(Topic)}
-            missing -= set(await admin.list_topics())
+            missing = set(map(settings.topic, topics)) - set(await admin.list_topics())
             if missing:
-                topics = [_new_topic(name, settings.partitions) for name in sorted(missing)]
-                for name, code, *_ in (await admin.create_topics(topics)).topic_errors:
+                new = [_new_topic(name, settings) for name in sorted(missing)]
+                for name, code, *_ in (await admin.create_topics(new)).topic_errors:
                     if code not in (0, TopicAlreadyExistsError.errno):
                         log.error("cannot_create_topic", topic=name, error=for_code(code).__name__)
                         raise for_code(code)
@@ -56,8 +56,10 @@ async def ensure_topics(settings: Settings) -> None:
         await close_quickly(admin.close())
 
 
-def _new_topic(name: str, partitions: int) -> NewTopic:
-    topic = NewTopic(name, partitions, replication_factor=1)
+def _new_topic(name: str, settings: Settings) -> NewTopic:
+    # Kafka is the backup for Redis, so it keeps a record as long as Redis keeps an open stay.
+    retention = {"retention.ms": str(1000 * expiry_seconds(settings.idle_days))}
+    topic = NewTopic(name, settings.partitions, replication_factor=1, topic_configs=retention)
     topic.replication_factor = -1  # the brokers' default, which the constructor refuses
     return topic
 
