@@ -53,7 +53,8 @@ def newest_answer(
     fitting = (
         answer
         for answer in answers
-        if answer.sequence == sequence and (answer.episode_id != NO_EPISODE or level != "shock")
+        if answer.sequence >= sequence
+        and (answer.episode_id != NO_EPISODE or (answer.sequence == sequence and level != "shock"))
     )
     return max(fitting, key=lambda answer: (answer.time, answer.id), default=None)
 

@@ -11,12 +11,12 @@ import structlog
 from aiokafka import ConsumerRecord
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from alerts.actions import Action, decode_action
-from alerts.record import Alert, decode_alert
-from bridge.paging.episodes import Episode
+from alerts.answers import Answer, decode_answer
+from alerts.record import decode_alert
+from bridge.paging.episodes import PagedEpisode
 from bridge.paging.notifier import MAX_BACKOFF_SECONDS, Notifier
 from bridge.paging.pages import Page
-from bridge.paging.routes import Routes
+from bridge.paging.routes import Routing
 from bridge.paging.store import PagerStore, State, encode_episode
 from chart.clock import DAY_MS, MINUTE_MS, now_ms
 from stream.runtime.backoff import backoff_seconds
@@ -55,7 +55,7 @@ class Dispatcher:
     def __init__(
         self,
         settings: Settings,
-        routes: Routes,
+        routes: Routing,
         store: PagerStore,
         state: State,
         notifiers: Mapping[str, Notifier],
@@ -104,19 +104,18 @@ class Dispatcher:
         self._offsets[name_of(record)] = self._unsaved_offsets[name_of(record)] = record.offset + 1
         is_alert = record.topic == self._settings.topic("alerts")
         try:
-            message = (decode_alert if is_alert else decode_action)(record.value or b"")
-            times = [message.time, *([] if isinstance(message, Alert) else [message.until])]
-            if any(each and not (each.tzinfo and each.year < 9000) for each in times):
+            message = (decode_alert if is_alert else decode_answer)(record.value or b"")
+            if not (message.time.tzinfo and message.time.year < 9000):
                 raise ValueError("a time has no offset")
         except (msgspec.DecodeError, ValueError, RecursionError):
             log.warning("unreadable_record", partition=name_of(record), offset=record.offset)
             self._metrics.records.labels("unreadable").inc()
             return
         now, name = now_ms(), message.episode_id
-        episode = self._episodes.get(name) or self._episodes.setdefault(name, Episode(name, now))
+        episode = self._episodes.setdefault(name, PagedEpisode(name, now))
         outcome = "action"
-        if isinstance(message, Action):
-            episode.take_action(message, self._routes, now)
+        if isinstance(message, Answer):
+            episode.take_answer(message, self._routes, now)
         else:
             waited = backlog or now - record.timestamp > MINUTE_MS
             outcome = (
@@ -125,7 +124,7 @@ class Dispatcher:
         self._metrics.records.labels(outcome).inc()
         self._changed(episode)
 
-    def _changed(self, episode: Episode) -> None:
+    def _changed(self, episode: PagedEpisode) -> None:
         self._unsaved.add(episode.episode_id)
         self._busy.add(episode.episode_id)
 
@@ -157,7 +156,7 @@ class Dispatcher:
             if not episode.has_work:
                 self._busy.discard(episode.episode_id)
 
-    async def _send_all(self, episode: Episode, notifier: Notifier) -> None:
+    async def _send_all(self, episode: PagedEpisode, notifier: Notifier) -> None:
         """Empty one episode's queue for one receiver, in order, however long it takes."""
         line, failures = episode.lines[notifier.name], 0
         while line.queue:
@@ -172,7 +171,7 @@ class Dispatcher:
                 await asyncio.sleep(_HOLD_POLL_SECONDS if held else wait)
         self._sending.discard((episode.episode_id, notifier.name))
 
-    def _next_page(self, episode: Episode, name: str) -> Page | None:
+    def _next_page(self, episode: PagedEpisode, name: str) -> Page | None:
         queue = episode.lines[name].queue
         before = len(queue)
         page = episode.next_page(name, now_ms())
@@ -192,7 +191,7 @@ class Dispatcher:
         working = time.monotonic() - self._worker_moved_at < _WORKER_STOPPED_SECONDS
         return working and self._scored_until_ms < page.queued_ms + _HANDOVER_MS
 
-    async def _send(self, episode: Episode, page: Page, notifier: Notifier) -> bool:
+    async def _send(self, episode: PagedEpisode, page: Page, notifier: Notifier) -> bool:
         line = episode.lines[notifier.name]
         if page.calls_someone and page.id not in line.tried:
             line.tried.append(page.id)  # stored first: if it arrives, so must the episode's end

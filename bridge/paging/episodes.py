@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
-from alerts.actions import Action
+from alerts.answers import Answer
 from alerts.record import Alert
 from bridge.paging.pages import Page, PageKind
-from bridge.paging.routes import Routes
+from bridge.paging.routes import Routing
 from chart.clock import MINUTE_MS, to_ms
 
 FRESH_MS = 5 * MINUTE_MS
@@ -25,13 +25,13 @@ class ReceiverQueue(Struct, array_like=True):
     tried: list[str] = []  # ids of the pages that may have reached it
 
 
-class Episode(Struct, array_like=True):
+class PagedEpisode(Struct, array_like=True):
     """Part of the stored format."""
 
     episode_id: str
     touched_ms: int
     alert: Alert | None = None  # the newest; an answer can be read before any
-    answer: Action | None = None
+    answer: Answer | None = None
     treating: bool = False
     remind_ms: int | None = None
     lines: dict[str, ReceiverQueue] = {}
@@ -50,7 +50,7 @@ class Episode(Struct, array_like=True):
     def has_work(self) -> bool:
         return self.remind_ms is not None or any(line.queue for line in self.lines.values())
 
-    def take_alert(self, alert: Alert, routes: Routes, now_ms: int, backlog: bool) -> bool:
+    def take_alert(self, alert: Alert, routes: Routing, now_ms: int, backlog: bool) -> bool:
         """Returns False for a repeat, or an alert that a newer one has overtaken."""
         if self.alert and alert.sequence <= self.alert.sequence:
             return False
@@ -65,7 +65,7 @@ class Episode(Struct, array_like=True):
         self._plan_reminder(routes, page.settles_ms or now_ms)
         return True
 
-    def take_action(self, action: Action, routes: Routes, now_ms: int) -> None:
+    def take_answer(self, action: Answer, routes: Routing, now_ms: int) -> None:
         self.treating |= action.action == "treating"
         known = self.answer
         if known is None or (action.sequence, action.time) > (known.sequence, known.time):
@@ -76,7 +76,7 @@ class Episode(Struct, array_like=True):
         elif self.treating and not self.is_answered:
             self.remind_ms = None
 
-    def _plan_reminder(self, routes: Routes, from_ms: int) -> None:
+    def _plan_reminder(self, routes: Routing, from_ms: int) -> None:
         self.remind_ms = None
         if self.is_open and self.answer and self.is_answered:
             if self.answer.action == "snooze" and self.answer.until:
@@ -87,7 +87,7 @@ class Episode(Struct, array_like=True):
     def is_reminder_due(self, now_ms: int) -> bool:
         return self.remind_ms is not None and now_ms >= self.remind_ms
 
-    def remind(self, routes: Routes, now_ms: int, place: Place | None = None) -> None:
+    def remind(self, routes: Routing, now_ms: int, place: Place | None = None) -> None:
         """Queue the reminder if it is due, for the patient's present place if that is known."""
         if self.alert is None or not self.is_reminder_due(now_ms):
             return
@@ -103,7 +103,7 @@ class Episode(Struct, array_like=True):
         names = [*own, *routes.remind_also, *(routes.fallback if unreached else ())]
         self._queue(page, (name for name in names if name not in waiting), routes)
 
-    def follow_routes(self, routes: Routes, now_ms: int) -> None:
+    def follow_routes(self, routes: Routing, now_ms: int) -> None:
         """Catch up with a change of receivers, such as the end of the silent trial."""
         self.lines = {name: line for name, line in self.lines.items() if name in routes.receivers}
         if self.alert and self.is_open and not self.lines:
@@ -130,7 +130,7 @@ class Episode(Struct, array_like=True):
         overtaken = any(newer.kind in ("raised", "escalated") for newer in later)
         return overtaken or not self.is_open or self.is_answered
 
-    def note_delivery(self, name: str, page: Page, routes: Routes, now_ms: int) -> None:
+    def note_delivery(self, name: str, page: Page, routes: Routing, now_ms: int) -> None:
         line = self.lines[name]
         line.queue = [waiting for waiting in line.queue if waiting is not page]
         self.touched_ms = now_ms
@@ -145,7 +145,7 @@ class Episode(Struct, array_like=True):
         page_id = xxh3_128_hexdigest(f"{kind} {self.alert.id} {cause}".encode())
         return Page(page_id, kind, self.alert, now_ms)
 
-    def _queue(self, page: Page, names: Iterable[str], routes: Routes) -> None:
+    def _queue(self, page: Page, names: Iterable[str], routes: Routing) -> None:
         page.began = self.began
         for name in dict.fromkeys(names):
             if page.kind in routes.receivers[name].takes:

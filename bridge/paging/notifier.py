@@ -62,7 +62,7 @@ class Notifier:
 
 
 def new_session() -> aiohttp.ClientSession:
-    # Couriers limit themselves: a shared pool would let a dead receiver use it up.
+    # Notifiers limit themselves: a shared pool would let a dead receiver use it up.
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS),

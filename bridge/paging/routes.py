@@ -20,7 +20,7 @@ _Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str
 
 
 @dataclass(frozen=True)
-class Routes:
+class Routing:
     receivers: Mapping[str, Remote | Trial] = field(default_factory=lambda: {TRIAL: Trial()})
     fallback: Sequence[str] = (TRIAL,)
     wards: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by folded name
@@ -57,11 +57,11 @@ class _File(Table):
         return self
 
 
-def read_routes(path: Path | None) -> Routes:
+def read_routes(path: Path | None) -> Routing:
     if path is None:
-        return Routes()
+        return Routing()
     file = validate(_File, read_toml(path), path)
-    return Routes(
+    return Routing(
         file.receivers,
         file.fallback,
         {_fold(ward): names for ward, names in file.wards.items()},

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from bridge.paging.dispatch import Dispatcher, Metrics
 from bridge.paging.notifier import Notifier, new_session
-from bridge.paging.routes import TRIAL, Routes
+from bridge.paging.routes import TRIAL, Routing
 from bridge.paging.store import LeaseLostError, PagerStore
 from bridge.settings import PagerSettings
 from stream.runtime.errors import StoreUnavailableError
@@ -22,7 +22,7 @@ log = structlog.get_logger(__name__)
 _RETRY_SECONDS = 0.5
 
 
-async def deliver_pages(settings: PagerSettings, routes: Routes) -> None:
+async def deliver_pages(settings: PagerSettings, routes: Routing) -> None:
     health = Health()
     metrics, store = Metrics(health.registry), PagerStore(settings)
     metrics.silent.set(TRIAL in routes.receivers)
@@ -46,7 +46,7 @@ async def deliver_pages(settings: PagerSettings, routes: Routes) -> None:
 
 async def _take_turn(
     settings: PagerSettings,
-    routes: Routes,
+    routes: Routing,
     store: PagerStore,
     notifiers: dict[str, Notifier],
     metrics: Metrics,
@@ -60,7 +60,7 @@ async def _take_turn(
         metrics.active.set(1)
         reader = Reader(settings, ["alerts", "actions"])
         try:
-            await ensure_topics(settings)
+            await ensure_topics(settings, ["alerts", "actions"])
             await reader.start()
             await Dispatcher(settings, routes, store, state, notifiers, metrics).run(reader, health)
         finally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from bridge.paging.episodes import Episode
+from bridge.paging.episodes import PagedEpisode
 from chart.clock import expiry_seconds
 from stream.runtime.errors import StoreUnavailableError
 from stream.runtime.redis import check_format, reaching_redis
@@ -41,7 +41,7 @@ _RELEASE = "if redis.call('GET', KEYS[2]) == ARGV[1] then redis.call('DEL', KEYS
 _EPISODE, _OFFSET = b"episode:", b"offset:"
 
 encode_episode = msgspec.msgpack.Encoder().encode
-_decode_episode = msgspec.msgpack.Decoder(Episode).decode
+_decode_episode = msgspec.msgpack.Decoder(PagedEpisode).decode
 
 
 class LeaseLostError(Exception):
@@ -49,7 +49,7 @@ class LeaseLostError(Exception):
 
 
 class State(NamedTuple):
-    episodes: dict[str, Episode]
+    episodes: dict[str, PagedEpisode]
     offsets: dict[str, int]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from stream.board.users import hash_password, read_users, user_line
+from stream.board.access.users import hash_password, read_users, user_line
 
 _FIRST_USER = "nurse"
 

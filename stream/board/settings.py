@@ -2,13 +2,13 @@
 
 import re
 import ssl
-from ipaddress import ip_address
 from typing import Annotated, Self
 
 from pydantic import Field, FilePath, field_validator, model_validator
 
 from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
+from stream.runtime.listening import is_loopback, server_tls
 from stream.runtime.settings import Settings
 
 _HOST_NAME = re.compile(r"[\w.-]+")
@@ -49,11 +49,7 @@ class BoardSettings(Settings):
         return self.board_hosts.split(",") if self.board_hosts else []
 
     def board_tls(self) -> ssl.SSLContext | None:
-        if self.board_cert_file is None:
-            return None
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(self.board_cert_file, self.board_key_file)
-        return context
+        return server_tls(self.board_cert_file, self.board_key_file)
 
     def check_bind(self, host: str) -> None:
         if not is_loopback(host) and not self.board_users:
@@ -61,10 +57,3 @@ class BoardSettings(Settings):
                 "the board shows patient data, so a --web-bind other than loopback needs"
                 " SEPSIS_BOARD_USERS; make it with: python -m stream.board add-user FILE NAME"
             )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -13,13 +13,14 @@ from rich.text import Text
 from alerts.record import Alert
 from chart.clock import HOUR_MS
 from chart.events import AdtEvent, Event
-from stream.board.access import Access
-from stream.board.actions import ActionService
-from stream.board.board import Board
-from stream.board.server import board_application, listen
-from stream.board.source import MemorySource
+from stream.board.access.gate import Gate
+from stream.board.answering import AnswerService
+from stream.board.queries.board import Board
+from stream.board.server import board_application
 from stream.demo.simulation import SimulatedPatient, simulate_ward, simulated_patients
+from stream.demo.stores import FastStore, MemoryAnswers
 from stream.engine.loading import open_engine
+from stream.runtime.listening import listen
 from stream.worker.processor import BatchProcessor
 
 _BEDS = 12
@@ -36,9 +37,9 @@ _STYLES = {"raised": "bold red", "escalated": "bold magenta", "cleared": "green"
 class DemoWard:
     def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True)
-        self._source = MemorySource()
-        self._processor = BatchProcessor(open_engine(), self._source)
-        self._start_ms = (self._source.now_ms() // HOUR_MS - _PAST_HOURS) * HOUR_MS
+        self._store = FastStore()
+        self._processor = BatchProcessor(open_engine(), self._store)
+        self._start_ms = (self._store.current_as_of_ms() // HOUR_MS - _PAST_HOURS) * HOUR_MS
         beds = [_bed(patient, self._start_ms) for patient in simulated_patients(_BEDS)]
         self._arrivals = heapq.merge(*beds, key=lambda arrival: arrival[0])
         self._next = next(self._arrivals)
@@ -59,8 +60,9 @@ class DemoWard:
         asyncio.run(self._serve(port))
 
     async def _serve(self, port: int) -> None:
-        board = Board(self._source, self._processor.engine, simulated=True)
-        application = board_application(board, ActionService(board), Access(None))
+        answers, clock = MemoryAnswers(), self._store.current_as_of_ms
+        board = Board(self._store, answers, self._processor.engine, simulated_clock=clock)
+        application = board_application(board, AnswerService(board, answers), Gate(None))
         runner = await listen(application, "127.0.0.1", port, 0)
         self._console.print(
             f"\nThe ward goes on, an hour every {_LIVE_SECONDS_AN_HOUR} s, until Ctrl-C."
@@ -68,10 +70,10 @@ class DemoWard:
         )
         try:
             while True:
-                self._run_until(self._source.now_ms())
+                self._run_until(self._store.current_as_of_ms())
                 await asyncio.sleep(_TICK_SECONDS)
                 gain_ms = _TICK_SECONDS * (HOUR_MS / _LIVE_SECONDS_AN_HOUR - 1000)
-                self._source.ahead_ms += round(gain_ms)
+                self._store.ahead_ms += round(gain_ms)
         finally:
             await runner.cleanup()
 

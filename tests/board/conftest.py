@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
-from stream.board import board
+from chart.clock import MINUTE_MS, now_ms
+from stream.board.queries import board
 from tests.board.harness import Served
 
 
@@ -18,6 +21,14 @@ def serve(cluster, monkeypatch):
     yield start
     for served in started:
         served.stop()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Sets how far ahead of the wall clock the boards are. Ask for it before a board."""
+    clock = SimpleNamespace(minutes=0)
+    monkeypatch.setattr(board, "now_ms", lambda: now_ms() + clock.minutes * MINUTE_MS)
+    return clock
 
 
 @pytest.fixture

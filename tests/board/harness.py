@@ -11,9 +11,10 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from chart.clock import HOUR_MS, now_ms
-from stream.board.server import listen, worker_application
+from stream.board.server import worker_application
 from stream.board.settings import BoardSettings
 from stream.engine.loading import open_engine
+from stream.runtime.listening import listen
 from stream.worker.processor import BatchProcessor
 from tests.support.patients import START_MS, as_event
 

@@ -8,9 +8,9 @@ import pytest
 import trustme
 from pydantic import ValidationError
 
-from stream.board.accounts import MAX_FAILURES
+from stream.board.access.accounts import MAX_FAILURES
+from stream.board.access.users import UserFile, is_password, read_users
 from stream.board.settings import BoardSettings
-from stream.board.users import UserFile, is_password, read_users
 from tests.board.harness import Client, ago, basic
 from tests.support.patients import SEPTIC, vitals
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from stream.board.users import hash_password, user_line
+from stream.board.access.users import hash_password, user_line
 from tests.board.harness import CHROMIUM, ago, aside
 from tests.support.patients import SEPTIC, WELL, vitals
 from tests.support.waiting import wait_for

@@ -5,16 +5,17 @@ from hypothesis import strategies as st
 from chart.chart import Chart
 from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from chart.events import Detail, Measurements
-from stream.board.history import HistoryWindow, catch_up
-from stream.board.source import MemorySource, RedisSource
+from stream.board.queries.history import HistoryWindow, catch_up
 from stream.engine.encounter import EncounterState
 from stream.store.format import Change, Entry, Write
+from stream.store.memory import MemoryStore
+from stream.store.redis import RedisStore
 
 SKETCH = HistoryWindow(72, sketch=True)
 NOW_MS = 1000 * DAY_MS
 
 
-class CountingSource(MemorySource):
+class CountingSource(MemoryStore):
     entries_read = 0
 
     def history(self, spans):
@@ -41,8 +42,8 @@ def hours_of(chart):
 
 def test_a_month_of_a_monitor_is_read_back_one_day_and_then_only_as_it_grows():
     source, known = CountingSource(), {}
-    standings = store(source, (pulse(minutes) for minutes in range(30 * 1440, -1, -1)))
-    catch_up(source, standings, known, SKETCH)
+    states = store(source, (pulse(minutes) for minutes in range(30 * 1440, -1, -1)))
+    catch_up(source, states, known, SKETCH)
     assert 1440 < source.entries_read < 2500
     assert len(known["E1"].chart.timeline) < 250
     source.entries_read = 0
@@ -52,7 +53,7 @@ def test_a_month_of_a_monitor_is_read_back_one_day_and_then_only_as_it_grows():
 
 
 def test_a_backfill_of_old_results_does_not_hide_the_present():
-    source, known = MemorySource(), {}
+    source, known = MemoryStore(), {}
     backfill = [pulse(5 * 1440 + n) for n in range(300)]
     catch_up(source, store(source, [pulse(0, 120), *backfill]), known, SKETCH)
     assert [reading.value for reading in known["E1"].chart.timeline.readings()] == [120]
@@ -60,7 +61,7 @@ def test_a_backfill_of_old_results_does_not_hide_the_present():
 
 @pytest.mark.parametrize("rewritten", [1, 3, 5])
 def test_a_history_that_redis_lost_and_wrote_anew_is_read_anew(cluster, rewritten):
-    source, known = RedisSource(cluster.settings), {}
+    source, known = RedisStore(cluster.settings), {}
     catch_up(source, store(source, [pulse(n, 70) for n in (30, 20, 10)]), known, SKETCH)
     source.client.delete(f"{source.prefix}history:E1")
     catch_up(source, store(source, [pulse(n, 99) for n in range(rewritten)]), known, SKETCH)
@@ -83,7 +84,7 @@ def test_a_history_that_redis_lost_and_wrote_anew_is_read_anew(cluster, rewritte
     st.integers(0, 3),
 )
 def test_a_sketch_gives_the_model_the_same_hours_as_the_whole_chart(events, later):
-    source, known, whole = MemorySource(), {}, Chart()
+    source, known, whole = MemoryStore(), {}, Chart()
     for part in (events[: len(events) - later], events[len(events) - later :]):
         catch_up(source, store(source, part), known, SKETCH)
     for event in events:

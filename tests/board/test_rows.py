@@ -1,8 +1,7 @@
 import pytest
 
 from chart.clock import MINUTE_MS, now_ms
-from stream.board.pages import PAGE_SIZE
-from stream.board.source import RedisSource
+from stream.board.pages.rendering import PAGE_SIZE
 from tests.board.harness import ago
 from tests.support.patients import SEPTIC, WELL, movement, vitals
 
@@ -74,10 +73,10 @@ def test_an_alert_stays_on_top_when_its_data_goes_stale(ward):
     assert first["news2"] is None
 
 
-def test_a_row_ages_and_goes_stale_with_no_new_event(ward, monkeypatch):
+def test_a_row_ages_and_goes_stale_with_no_new_event(clock, ward):
     ward.feed(vitals("E1", ago(3), WELL))
     for minutes, data in [(0, "current"), (30, "current"), (61, "stale")]:
-        monkeypatch.setattr(RedisSource, "now_ms", lambda _, m=minutes: now_ms() + m * MINUTE_MS)
+        clock.minutes = minutes
         row = ward.rows()["E1"]
         assert (row["data"], row["data_age_minutes"]) == (data, pytest.approx(180 + minutes, abs=1))
 

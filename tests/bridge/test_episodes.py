@@ -5,18 +5,18 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from alerts.actions import Action
+from alerts.answers import Answer
 from alerts.record import Alert
-from bridge.paging.episodes import Episode
+from bridge.paging.episodes import PagedEpisode
 from bridge.paging.notifier import retry_after_seconds
 from bridge.paging.receivers import Trial
-from bridge.paging.routes import Routes, read_routes
+from bridge.paging.routes import Routing, read_routes
 from chart.clock import MINUTE_MS, to_datetime
 from chart.codemap import SiteFileError
 from tests.bridge.services import SECRETS, action, alert
 
 START_MS = 1_800_000_000_000
-ROUTES = Routes(
+ROUTES = Routing(
     dict.fromkeys(("icu", "ed", "rest"), Trial()), ["rest"], {"icu": ["icu"], "ed": ["ed"]}
 )
 
@@ -27,7 +27,7 @@ def minute(number):
 
 class Pager:
     def __init__(self):
-        self.episode, self.minutes, self.down = Episode("e", START_MS), 0, set()
+        self.episode, self.minutes, self.down = PagedEpisode("e", START_MS), 0, set()
         self.sent, self.ids = [], []
 
     @property
@@ -41,7 +41,7 @@ class Pager:
 
     def answer(self, kind, sequence=1, **fields):
         message = action(kind, "e", sequence, time=minute(self.minutes), **fields)
-        self.episode.take_action(msgspec.convert(message, Action), ROUTES, self.now_ms)
+        self.episode.take_answer(msgspec.convert(message, Answer), ROUTES, self.now_ms)
         return self
 
     def run(self, minutes=0):

@@ -10,9 +10,8 @@ from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import Measurements
 from chart.scores import VALID_HOURS
 from chart.timeline import BURST_READINGS
-from stream.board.source import Source
 from stream.engine.encounter import EncounterState, MergeEvent
-from stream.store.format import Entry, encode
+from stream.store.format import Entry, Store, encode
 
 _FIRST_READ = 96
 _LARGEST_READ = 768
@@ -31,8 +30,8 @@ class HistoryWindow(NamedTuple):
 
 
 class History:
-    def __init__(self, reach: HistoryWindow, state: EncounterState) -> None:
-        self.reach = reach
+    def __init__(self, window: HistoryWindow, state: EncounterState) -> None:
+        self.window = window
         self.newest_ms = state.measured_ms or state.clock_ms
         self.chart = Chart()
         self.alerts: list[Alert] = []
@@ -55,8 +54,8 @@ class History:
 
     def reaches_back(self, entries: Sequence[Entry]) -> bool:
         """Whether these, the newest entries, are all that is needed."""
-        short = self.reach.sketch and len(entries) >= _ENOUGH_ENTRIES
-        since_ms = self.newest_ms - (VALID_HOURS if short else self.reach.hours) * HOUR_MS
+        short = self.window.sketch and len(entries) >= _ENOUGH_ENTRIES
+        since_ms = self.newest_ms - (VALID_HOURS if short else self.window.hours) * HOUR_MS
         return all(
             event.time_ms < since_ms
             for entry in entries[:_ENTRIES_THAT_SHOW_AGE]
@@ -69,11 +68,11 @@ class History:
         if not entries:
             return
         self._last_entry = encode(entries[-1])
-        since_ms = self.newest_ms - self.reach.hours * HOUR_MS
+        since_ms = self.newest_ms - self.window.hours * HOUR_MS
         recent = [m for m in _measurements(entries) if m.time_ms >= since_ms or _amends(m)]
-        for event in _sketch(recent) if self.reach.sketch else recent:
+        for event in _sketch(recent) if self.window.sketch else recent:
             self.chart.apply(event)
-        clock_ms, step_ms = self._clock_ms, self.reach.risk_step_ms
+        clock_ms, step_ms = self._clock_ms, self.window.risk_step_ms
         for entry in entries:
             self.alerts += entry.alerts
             for scored, risk in zip(entry.events, entry.risks, strict=True):
@@ -85,39 +84,39 @@ class History:
 
 
 def catch_up(
-    source: Source,
-    standings: Sequence[EncounterState],
+    store: Store,
+    states: Sequence[EncounterState],
     known: dict[str, History],
-    reach: HistoryWindow,
+    window: HistoryWindow,
 ) -> None:
     """Bring the histories in `known` up to date, and add those that it lacks."""
-    ids = [state.encounter_id for state in standings]
-    lengths = dict(zip(ids, source.history_lengths(ids), strict=True))
+    ids = [state.encounter_id for state in states]
+    lengths = dict(zip(ids, store.history_lengths(ids), strict=True))
     spans = {
-        name: range(known[name].length - 1, length)
-        for name, length in lengths.items()
-        if name in known and known[name].can_grow_to(length)
+        encounter_id: range(known[encounter_id].length - 1, length)
+        for encounter_id, length in lengths.items()
+        if encounter_id in known and known[encounter_id].can_grow_to(length)
     }
-    for name, entries in zip(spans, source.history(spans), strict=True):
+    for encounter_id, entries in zip(spans, store.history(spans), strict=True):
         # The overlap shows whether Redis has lost this history and written another since.
-        if entries and known[name].ends_with(entries[0]):
-            known[name].add(entries[1:], lengths.pop(name))
-    anew = {s.encounter_id: History(reach, s) for s in standings if s.encounter_id in lengths}
-    _read_backwards(source, anew, lengths)
+        if entries and known[encounter_id].ends_with(entries[0]):
+            known[encounter_id].add(entries[1:], lengths.pop(encounter_id))
+    anew = {s.encounter_id: History(window, s) for s in states if s.encounter_id in lengths}
+    _read_backwards(store, anew, lengths)
     known.update(anew)
 
 
-def _read_backwards(source: Source, histories: dict[str, History], lengths: dict[str, int]) -> None:
-    read: dict[str, list[Entry]] = {name: [] for name in histories}
-    ends, count = {name: length for name, length in lengths.items() if length}, _FIRST_READ
+def _read_backwards(store: Store, histories: dict[str, History], lengths: dict[str, int]) -> None:
+    read: dict[str, list[Entry]] = {encounter_id: [] for encounter_id in histories}
+    ends, count = {each: length for each, length in lengths.items() if length}, _FIRST_READ
     while ends:
-        spans = {name: range(max(0, end - count), end) for name, end in ends.items()}
-        for (name, span), entries in zip(spans.items(), source.history(spans), strict=True):
-            read[name][:0] = entries
-            ends[name] = span.start
-            if not span.start or histories[name].reaches_back(read[name]):
-                histories[name].add(read.pop(name), lengths[name])
-                del ends[name]
+        spans = {each: range(max(0, end - count), end) for each, end in ends.items()}
+        for (encounter_id, span), entries in zip(spans.items(), store.history(spans), strict=True):
+            read[encounter_id][:0] = entries
+            ends[encounter_id] = span.start
+            if not span.start or histories[encounter_id].reaches_back(read[encounter_id]):
+                histories[encounter_id].add(read.pop(encounter_id), lengths[encounter_id])
+                del ends[encounter_id]
         count = min(2 * count, _LARGEST_READ)
 
 

@@ -17,12 +17,11 @@ from alerts.wording import describe
 from chart.clock import HOUR_MS, to_datetime
 from chart.timeline import Reading
 from chart.variables import VARIABLES
-from stream.board.history import History, HistoryWindow, catch_up
-from stream.board.source import Source
-from stream.board.views import Measured, Point, Series
+from stream.board.queries.history import History, HistoryWindow, catch_up
+from stream.board.queries.views import Measured, Point, Series
 from stream.engine.encounter import EncounterState
 from stream.engine.engine import MAX_CONTRIBUTORS, Engine
-from stream.store.format import Stored
+from stream.store.format import Store, Stored
 
 log = structlog.get_logger(__name__)
 
@@ -32,7 +31,7 @@ _FORGET_SECONDS = 300
 
 
 @dataclass(frozen=True, eq=False)
-class Digest:
+class ChartSummary:
     version: bytes
     latest: dict[int, Reading]  # by variable
     risks: list[tuple[int, float]]
@@ -42,73 +41,78 @@ class Digest:
     series: list[Series]
 
 
-class Digests:
+class Summaries:
     def __init__(
-        self, source: Source, engine: Engine, thread: ThreadPoolExecutor, reach: HistoryWindow
+        self, store: Store, engine: Engine, thread: ThreadPoolExecutor, window: HistoryWindow
     ) -> None:
-        self._source = source
+        self._store = store
         self._engine = engine
         self._thread = thread
-        self._reach = reach
+        self._window = window
         self._histories: dict[str, History] = {}
-        self._digests: dict[str, Digest] = {}
+        self._summaries: dict[str, ChartSummary] = {}
         self._wanted_at: dict[str, float] = {}
         self._under_way: dict[str, asyncio.Task[None]] = {}
 
-    async def of(self, states: Sequence[Stored], patience: float | None) -> list[Digest | None]:
+    async def of(
+        self, states: Sequence[Stored], patience: float | None
+    ) -> list[ChartSummary | None]:
         """After `patience` seconds, those that are not ready come as they last were, or as None."""
         ids = [state.state.encounter_id for state in states]
         self._wanted_at.update(dict.fromkeys(ids, time.monotonic()))
-        earlier = {self._under_way[name] for name in ids if name in self._under_way}
+        earlier = {task for each in ids if (task := self._under_way.get(each))}
         if earlier and patience is None:
             await asyncio.wait(earlier)
-        outdated = {
-            name: state
-            for name, state in zip(ids, states, strict=True)
-            if name not in self._digests or self._digests[name].version != state.version
-        }
-        if idle := {name: s for name, s in outdated.items() if name not in self._under_way}:
+        outdated = {s.state.encounter_id: s for s in states if not self._is_current(s)}
+        if idle := {each: s for each, s in outdated.items() if each not in self._under_way}:
             task = asyncio.create_task(self._refresh(idle))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._under_way.update(dict.fromkeys(idle, task))
-        if tasks := {self._under_way[name] for name in outdated}:
+        if tasks := {self._under_way[encounter_id] for encounter_id in outdated}:
             for done in (await asyncio.wait(tasks, timeout=patience))[0]:
                 done.result()
-        return [self._digests.get(name) for name in ids]
+        return [self._summaries.get(encounter_id) for encounter_id in ids]
+
+    def _is_current(self, stored: Stored) -> bool:
+        summary = self._summaries.get(stored.state.encounter_id)
+        return summary is not None and summary.version == stored.version
 
     def forget_unwatched(self) -> None:
-        for name, wanted_at in list(self._wanted_at.items()):
-            if time.monotonic() - wanted_at > _FORGET_SECONDS and name not in self._under_way:
-                for kept in (self._wanted_at, self._digests, self._histories):
-                    kept.pop(name, None)
+        for encounter_id, wanted_at in list(self._wanted_at.items()):
+            if (
+                time.monotonic() - wanted_at > _FORGET_SECONDS
+                and encounter_id not in self._under_way
+            ):
+                for kept in (self._wanted_at, self._summaries, self._histories):
+                    kept.pop(encounter_id, None)
 
     async def _refresh(self, states: dict[str, Stored]) -> None:
         loop, waiting = asyncio.get_running_loop(), list(states.values())
         try:
             for start in range(0, len(waiting), _AT_ONCE):
                 part = waiting[start : start + _AT_ONCE]
-                await loop.run_in_executor(self._thread, self._digest, part)
+                await loop.run_in_executor(self._thread, self._summarise, part)
         finally:
-            for name in states:
-                del self._under_way[name]
+            for encounter_id in states:
+                del self._under_way[encounter_id]
 
-    def _digest(self, states: Sequence[Stored]) -> None:
-        catch_up(self._source, [state.state for state in states], self._histories, self._reach)
+    def _summarise(self, states: Sequence[Stored]) -> None:
+        catch_up(self._store, [state.state for state in states], self._histories, self._window)
         reasons = self._explain([s.state for s in states if self._needs_reasons(s.state)])
-        for version, state, _ in states:
-            name = state.encounter_id
-            history = self._histories[name]
-            since_ms = (state.measured_ms or 0) - round(self._reach.hours * HOUR_MS)
+        for stored in states:
+            state, encounter_id = stored.state, stored.state.encounter_id
+            history = self._histories[encounter_id]
+            since_ms = (state.measured_ms or 0) - round(self._window.hours * HOUR_MS)
             timeline = history.chart.timeline
             readings = list(timeline.readings(since_ms))
             risks = [point for point in history.risks if point[0] >= since_ms]
-            sketch = self._reach.sketch
-            self._digests[name] = Digest(
-                version,
+            sketch = self._window.sketch
+            self._summaries[encounter_id] = ChartSummary(
+                stored.version,
                 latest={reading.variable: reading for reading in readings},
                 risks=risks,
                 alerts=list(history.alerts),
-                reasons=reasons.get(name, []),
+                reasons=reasons.get(encounter_id, []),
                 points=[] if sketch else [Point(to_datetime(at), risk) for at, risk in risks],
                 series=[] if sketch else _series(readings),
             )
@@ -118,8 +122,8 @@ class Digests:
         raised = state.episode.open or (state.risk or 0) > self._engine.usual_risk
         return raised and len(self._histories[state.encounter_id].chart.timeline) > 0
 
-    def _explain(self, standings: Sequence[EncounterState]) -> dict[str, list[Contributor]]:
-        timelines = [self._histories[s.encounter_id].chart.timeline for s in standings]
+    def _explain(self, states: Sequence[EncounterState]) -> dict[str, list[Contributor]]:
+        timelines = [self._histories[s.encounter_id].chart.timeline for s in states]
         recent = [t.as_of(t.revision, (t.newest_ms or 0) - _EXPLAINED_MS) for t in timelines]
         try:
             explained = self._engine.scorer.explain(recent)
@@ -128,7 +132,7 @@ class Digests:
             return {}
         return {
             state.encounter_id: [describe(reason) for reason in reasons[:MAX_CONTRIBUTORS]]
-            for state, reasons in zip(standings, explained, strict=True)
+            for state, reasons in zip(states, explained, strict=True)
         }
 
 

@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from alerts.actions import Action, ActionKind
+from alerts.answers import Answer, AnswerKind
 from chart.clock import to_ms
-from stream.board.source import Source
-from stream.board.views import AlertState, Counts, Group
+from stream.board.queries.views import AlertState, Counts, Group
 from stream.engine.encounter import EncounterState
-from stream.store.format import Stored
+from stream.store.answers import Answers
+from stream.store.format import Store, Stored
 
-_STATE_AFTER: dict[ActionKind, AlertState] = {
+_STATE_AFTER: dict[AnswerKind, AlertState] = {
     "acknowledge": "acknowledged",
     "treating": "treating",
     "snooze": "snoozed",
@@ -26,7 +26,7 @@ class Patient(NamedTuple):
     group: Group
     is_stale: bool
     alert_state: AlertState = "none"
-    action: Action | None = None
+    action: Answer | None = None
     action_published: bool = True
 
 
@@ -39,14 +39,16 @@ class Census:
     wards: dict[str, Counts]
 
 
-def take_census(source: Source, stale_ms: float, ids: Sequence[str] | None = None) -> Census:
+def take_census(
+    store: Store, answers: Answers, now_ms: int, stale_ms: float, ids: Sequence[str] | None = None
+) -> Census:
     """Of all open encounters, or of the ones named, whether open or not."""
-    now_ms, current_as_of_ms = source.now_ms(), source.current_as_of_ms()
-    states = source.states(source.listed() if ids is None else ids)
+    current_as_of_ms = store.current_as_of_ms()
+    states = store.states(store.open_encounters() if ids is None else ids)
     if ids is None:
         states = [state for state in states if state.state.status == "active"]
-    actions = source.actions([s.state.episode_id for s in states if s.state.episode.open])
-    unpublished = {action.id for action in source.unpublished()} if actions else set()
+    actions = answers.of_episodes([s.state.episode_id for s in states if s.state.episode.open])
+    unpublished = {action.id for action in answers.unpublished()} if actions else set()
     patients = [_assess(state, actions, unpublished, now_ms, stale_ms) for state in states]
     patients.sort(key=_rank)
     ranked: defaultdict[str | None, list[Patient]] = defaultdict(list, {None: patients})
@@ -63,7 +65,7 @@ def _as_people_sort(name: str) -> tuple[str, str]:
 
 def _assess(
     stored: Stored,
-    actions: dict[str, list[Action]],
+    actions: dict[str, list[Answer]],
     unpublished: Collection[str],
     now_ms: int,
     stale_ms: float,
@@ -80,7 +82,7 @@ def _assess(
     return Patient(stored, "alerting", is_stale, answered, action, action.id not in unpublished)
 
 
-def _alert_state(state: EncounterState, action: Action, now_ms: int) -> AlertState:
+def _alert_state(state: EncounterState, action: Answer, now_ms: int) -> AlertState:
     has_expired = action.until is not None and to_ms(action.until) <= now_ms
     if has_expired or action.sequence < state.alert_count:
         return "unanswered"

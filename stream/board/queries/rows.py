@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from chart.clock import HOUR_MS, MINUTE_MS, to_datetime
 from chart.scores import INPUTS, VALID_HOURS, news2, total
 from chart.variables import BY_NAME
-from stream.board.census import Patient
-from stream.board.digests import Digest
-from stream.board.views import DataState, EngineStatus, News2, OpenAlert, Point, Row, Trend
+from stream.board.queries.census import Patient
+from stream.board.queries.summaries import ChartSummary
+from stream.board.queries.views import DataState, EngineStatus, News2, OpenAlert, Point, Row, Trend
 from stream.engine.encounter import EncounterState
 
 RECENT_HOURS = 12
@@ -21,12 +21,12 @@ _TREND_STEP = 0.25  # of the usual risk: a tiny risk that doubles is noise
 
 
 def make_rows(
-    sources: Sequence[tuple[Patient, Digest | None]], now_ms: int, engine: EngineStatus
+    sources: Sequence[tuple[Patient, ChartSummary | None]], now_ms: int, engine: EngineStatus
 ) -> list[Row]:
-    scores = _news2([digest for _, digest in sources], now_ms) if sources else []
+    scores = _news2([summary for _, summary in sources], now_ms) if sources else []
     return [
-        _row(patient, digest, score, now_ms, engine)
-        for (patient, digest), score in zip(sources, scores, strict=True)
+        _row(patient, summary, score, now_ms, engine)
+        for (patient, summary), score in zip(sources, scores, strict=True)
     ]
 
 
@@ -36,7 +36,11 @@ def data_age_minutes(state: EncounterState, now_ms: int) -> int | None:
 
 
 def _row(
-    patient: Patient, digest: Digest | None, score: News2 | None, now_ms: int, engine: EngineStatus
+    patient: Patient,
+    summary: ChartSummary | None,
+    score: News2 | None,
+    now_ms: int,
+    engine: EngineStatus,
 ) -> Row:
     state = patient.stored.state
     measured_ms = state.measured_ms
@@ -44,11 +48,11 @@ def _row(
     missing = [
         variable.label
         for variable in _CORE_VITALS
-        if digest and math.isnan(_latest(digest, variable.id, fresh_ms))
+        if summary and math.isnan(_latest(summary, variable.id, fresh_ms))
     ]
-    data = _data_state(patient, digest, missing)
+    data = _data_state(patient, summary, missing)
     risk = None if patient.is_stale else state.risk
-    risks = digest.risks if digest and state.risk is not None else []
+    risks = summary.risks if summary and state.risk is not None else []
     since_ms = now_ms - RECENT_HOURS * HOUR_MS
     return Row(
         encounter_id=state.encounter_id,
@@ -68,13 +72,13 @@ def _row(
         trend=None if risk is None else _trend(risks, engine.usual_risk),
         recent_risks=[Point(to_datetime(at), value) for at, value in risks if at >= since_ms],
         alert_state=patient.alert_state,
-        alert=_open_alert(patient, digest) if state.episode.open else None,
-        reasons=digest.reasons if digest else [],
+        alert=_open_alert(patient, summary) if state.episode.open else None,
+        reasons=summary.reasons if summary else [],
         news2=None if state.is_child else score,  # NEWS2 is for adults too
     )
 
 
-def _data_state(patient: Patient, digest: Digest | None, missing: list[str]) -> DataState:
+def _data_state(patient: Patient, summary: ChartSummary | None, missing: list[str]) -> DataState:
     state = patient.stored.state
     if state.is_child:
         return "under_18"
@@ -82,14 +86,14 @@ def _data_state(patient: Patient, digest: Digest | None, missing: list[str]) -> 
         return "no_data"
     if patient.is_stale:
         return "stale"
-    if digest is None:
+    if summary is None:
         return "loading"
     return "thin" if len(missing) >= _MISSING_WHEN_THIN else "current"
 
 
-def _open_alert(patient: Patient, digest: Digest | None) -> OpenAlert:
+def _open_alert(patient: Patient, summary: ChartSummary | None) -> OpenAlert:
     state = patient.stored.state
-    newest = digest.alerts[-1] if digest and digest.alerts else None
+    newest = summary.alerts[-1] if summary and summary.alerts else None
     return OpenAlert(
         episode_id=state.episode_id,
         sequence=state.alert_count,
@@ -113,15 +117,15 @@ def _trend(risks: Sequence[tuple[int, float]], usual_risk: float) -> Trend | Non
     return "rising" if newest > earlier else "falling"
 
 
-def _latest(digest: Digest | None, variable: int, since_ms: float) -> float:
-    reading = digest.latest.get(variable) if digest else None
+def _latest(summary: ChartSummary | None, variable: int, since_ms: float) -> float:
+    reading = summary.latest.get(variable) if summary else None
     return reading.value if reading and reading.time_ms >= since_ms else math.nan
 
 
-def _news2(digests: Sequence[Digest | None], now_ms: int) -> list[News2 | None]:
+def _news2(summaries: Sequence[ChartSummary | None], now_ms: int) -> list[News2 | None]:
     since_ms = now_ms - VALID_HOURS * HOUR_MS
     parts = news2(
-        {name: [_latest(d, BY_NAME[name].id, since_ms) for d in digests] for name in INPUTS}
+        {name: [_latest(d, BY_NAME[name].id, since_ms) for d in summaries] for name in INPUTS}
     )
     scores: list[News2 | None] = []
     for score, *points in zip(total(parts), *(p.tolist() for p in parts.values()), strict=True):

@@ -8,12 +8,13 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from xxhash import xxh3_128_hexdigest
 
-from stream.board.access import USER, local_path, read_form
-from stream.board.actions import ActionService, OutdatedError, Receipt, Request
-from stream.board.board import Board
-from stream.board.pages import PAGE_SIZE, draw_charts, render
-from stream.board.source import UNAVAILABLE
-from stream.board.views import Group, PatientView
+from stream.board.access.gate import USER, local_path, read_form
+from stream.board.answering import AnswerRequest, AnswerService, Confirmation, OutdatedError
+from stream.board.pages.rendering import PAGE_SIZE, draw_charts, render
+from stream.board.queries.board import Board
+from stream.board.queries.views import Group, PatientView
+from stream.board.threads import ask
+from stream.runtime.errors import StoreUnavailableError
 
 _FIRST_PATIENCE_SECONDS = 0.2
 _LIVE_PATIENCE_SECONDS = 0.1
@@ -32,10 +33,10 @@ class _PatientQuery(Struct):
     id: str
 
 
-class Routes:
-    def __init__(self, board: Board, desk: ActionService) -> None:
+class Handlers:
+    def __init__(self, board: Board, answering: AnswerService) -> None:
         self._board = board
-        self._desk = desk
+        self._answering = answering
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -62,7 +63,7 @@ class Routes:
 
     async def patient_page(self, request: web.Request) -> web.Response:
         view = await self._patient(request)
-        charts = await self._board.ask(draw_charts, view)
+        charts = await ask(draw_charts, view)
         return _page(request, "patient.html", view=view, charts=charts)
 
     async def patient_json(self, request: web.Request) -> web.Response:
@@ -78,8 +79,8 @@ class Routes:
             fields = msgspec.json.decode(await request.read())
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise web.HTTPBadRequest(text="The body is not JSON.") from None
-        receipt = await self._act(request, fields)
-        return _json(receipt, 201 if receipt.published else 202)
+        confirmation = await self._act(request, fields)
+        return _json(confirmation, 201 if confirmation.published else 202)
 
     async def _patient(self, request: web.Request) -> PatientView:
         view = await self._board.patient(_read(dict(request.query), _PatientQuery).id)
@@ -87,15 +88,15 @@ class Routes:
             raise web.HTTPNotFound(text="There is no such encounter. It may have expired.")
         return view
 
-    async def _act(self, request: web.Request, fields: object) -> Receipt:
-        wanted = _read(fields, Request)
+    async def _act(self, request: web.Request, fields: object) -> Confirmation:
+        wanted = _read(fields, AnswerRequest)
         by = request[USER] or f"{' '.join(wanted.by.split()) or 'Someone'} (not signed in)"
         try:
             # A browser that goes away must not stop an action halfway.
-            return await asyncio.shield(self._desk.take(wanted, by))
+            return await asyncio.shield(self._answering.take(wanted, by))
         except OutdatedError as error:
             raise web.HTTPConflict(text=str(error)) from None
-        except UNAVAILABLE:
+        except StoreUnavailableError:
             text = "Redis did not confirm this, so it may not be saved. Try again."
             raise web.HTTPServiceUnavailable(text=text) from None
 

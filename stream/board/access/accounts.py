@@ -10,9 +10,9 @@ from hashlib import sha256
 import structlog
 from aiohttp import web
 
-from stream.board.board import Board
-from stream.board.source import RedisSource
-from stream.board.users import UserFile, is_password
+from stream.board.access.users import UserFile, is_password
+from stream.board.threads import ask
+from stream.store.sessions import SessionStore
 
 log = structlog.get_logger(__name__)
 
@@ -23,10 +23,9 @@ _MAX_WAITING = 64
 
 
 class Accounts:
-    def __init__(self, users: UserFile, sessions: RedisSource, board: Board) -> None:
+    def __init__(self, users: UserFile, sessions: SessionStore) -> None:
         self._users = users
         self._sessions = sessions
-        self._board = board
         self._secret = secrets.token_bytes(32)
         self._proven: dict[str, bytes] = {}  # a program sends its password with every request
         self._failures: Counter[tuple[str | None, str]] = Counter()
@@ -60,14 +59,14 @@ class Accounts:
     async def sign_in(self, name: str) -> str:
         """A new session's token. Redis holds only its digest."""
         token, holder = secrets.token_urlsafe(32), self._holder(name)
-        await self._board.ask(self._sessions.open_session, _digest(token), holder, SESSION_SECONDS)
+        await ask(self._sessions.open, _digest(token), holder, SESSION_SECONDS)
         return token
 
     async def sign_out(self, token: str) -> None:
-        await self._board.ask(self._sessions.close_session, _digest(token))
+        await ask(self._sessions.close, _digest(token))
 
     async def signed_in(self, token: str) -> str | None:
-        holder = await self._board.ask(self._sessions.session, _digest(token))
+        holder = await ask(self._sessions.holder, _digest(token))
         if holder is None:
             return None
         name = holder.decode().partition(":")[0]

@@ -1,6 +1,6 @@
-"""Takes a clinician's action to Redis, and from there to the actions topic.
+"""Takes a clinician's answer to Redis, and from there to the actions topic.
 
-An action joins an outbox in the write that records it. Any worker publishes what is left there.
+An answer joins an outbox in the write that records it. Any worker publishes what is left there.
 """
 
 import asyncio
@@ -11,29 +11,31 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from alerts.actions import Action, ActionKind, encode_action
+from alerts.answers import Answer, AnswerKind, encode_answer
 from chart.clock import to_datetime
-from stream.board.board import Board
-from stream.board.source import UNAVAILABLE
-from stream.board.users import MAX_NAME_LENGTH
+from stream.board.access.users import MAX_NAME_LENGTH
+from stream.board.queries.board import Board
+from stream.board.threads import ask
+from stream.runtime.errors import StoreUnavailableError
 from stream.runtime.kafka import KAFKA_ERRORS, Publisher
 from stream.runtime.message import Message
+from stream.store.answers import Answers
 
 _ANSWER_SECONDS = 2
-_LEFT_OVER = timedelta(seconds=3)  # until then, the worker that took an action is seeing to it
+_LEFT_OVER = timedelta(seconds=3)  # until then, the worker that took an answer is seeing to it
 
 
-class Request(Struct, forbid_unknown_fields=True):
+class AnswerRequest(Struct, forbid_unknown_fields=True):
     encounter_id: str
     episode_id: str
     sequence: int
-    action: ActionKind
+    action: AnswerKind
     minutes: Annotated[int, Meta(ge=1, le=240)] = 60  # of a snooze
     by: Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] = ""  # read only where nobody signs in
 
 
-class Receipt(Struct):
-    action: Action
+class Confirmation(Struct):
+    action: Answer
     published: bool
 
 
@@ -41,14 +43,17 @@ class OutdatedError(Exception):
     """The alert is no longer as the clinician saw it. The text says how."""
 
 
-class ActionService:
-    def __init__(self, board: Board, publisher: Publisher | None = None, topic: str = "") -> None:
+class AnswerService:
+    def __init__(
+        self, board: Board, answers: Answers, publisher: Publisher | None = None, topic: str = ""
+    ) -> None:
         self._board = board
+        self._answers = answers
         self._publisher = publisher
         self._topic = topic
         self._sending: set[asyncio.Task[bool]] = set()
 
-    async def take(self, request: Request, by: str) -> Receipt:
+    async def take(self, request: AnswerRequest, by: str) -> Confirmation:
         found = await self._board.find(request.encounter_id)
         if found is None:
             raise OutdatedError("There is no such encounter.")
@@ -59,7 +64,7 @@ class ActionService:
         if state.alert_count != request.sequence:
             raise OutdatedError("This alert has changed. Look at it again, then answer.")
         now = to_datetime(census.now_ms)
-        action = Action(
+        answer = Answer(
             id=secrets.token_hex(16),
             action=request.action,
             episode_id=state.episode_id,
@@ -69,32 +74,31 @@ class ActionService:
             time=now,
             until=now + timedelta(minutes=request.minutes) if request.action == "snooze" else None,
         )
-        await self._board.ask(self._board.source.record, action)
-        sending = asyncio.create_task(self._publish([action]))
+        await ask(self._answers.keep, [answer], False)
+        sending = asyncio.create_task(self._publish([answer]))
         self._sending.add(sending)
         sending.add_done_callback(self._sending.discard)
         await asyncio.wait([sending], timeout=_ANSWER_SECONDS)
         self._board.note_change()
-        return Receipt(action, sending.done() and sending.result())
+        return Confirmation(answer, sending.done() and sending.result())
 
     async def publish_left_overs(self) -> None:
-        source = self._board.source
-        with contextlib.suppress(*UNAVAILABLE):
-            before = to_datetime(source.now_ms()) - _LEFT_OVER
-            waiting = [a for a in await self._board.ask(source.unpublished) if a.time < before]
+        with contextlib.suppress(StoreUnavailableError):
+            before = to_datetime(self._board.now_ms()) - _LEFT_OVER
+            waiting = [a for a in await ask(self._answers.unpublished) if a.time < before]
             if waiting and not self._sending:
-                await self._publish(sorted(waiting, key=lambda action: action.time))
+                await self._publish(sorted(waiting, key=lambda answer: answer.time))
 
-    async def _publish(self, actions: list[Action]) -> bool:
+    async def _publish(self, answers: list[Answer]) -> bool:
         if self._publisher is not None:
             messages = [
-                Message(self._topic, action.encounter_id.encode(), encode_action(action))
-                for action in actions
+                Message(self._topic, answer.encounter_id.encode(), encode_answer(answer))
+                for answer in answers
             ]
             try:
                 await self._publisher.publish(messages)
             except KAFKA_ERRORS:
                 return False
-        with contextlib.suppress(*UNAVAILABLE):  # it is then published twice, which is harmless
-            await self._board.ask(self._board.source.note_actions_published, actions)
+        with contextlib.suppress(StoreUnavailableError):  # then it goes twice, which is harmless
+            await ask(self._answers.note_published, answers)
         return True

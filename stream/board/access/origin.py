@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from stream.board.settings import is_loopback
+from stream.runtime.listening import is_loopback
 
 HEADERS = {
     "Content-Security-Policy": (

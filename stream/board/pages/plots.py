@@ -6,8 +6,8 @@ from itertools import groupby
 
 from plotting.axes import Axis, LogAxis, TimeAxis
 from plotting.plot import Plot
-from stream.board.rows import RECENT_HOURS
-from stream.board.views import EngineStatus, PatientView, Point, Row, Series
+from stream.board.queries.rows import RECENT_HOURS
+from stream.board.queries.views import EngineStatus, PatientView, Point, Row, Series
 
 _COLUMN = 0.33  # percent of the width; a monitor is drawn as the lowest and highest of each
 _MAX_DOTS = 100

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from stream.board import plots
-from stream.board.board import CHART_HOURS
-from stream.board.rows import RECENT_HOURS
-from stream.board.views import EngineStatus, PatientView, Row
+from stream.board.pages import plots
+from stream.board.queries.board import CHART_HOURS
+from stream.board.queries.rows import RECENT_HOURS
+from stream.board.queries.views import EngineStatus, PatientView, Row
 
 PAGE_SIZE = 50
 
@@ -48,7 +48,7 @@ def _link(path: str, **query: str | int | None) -> str:
 
 
 _templates = Environment(
-    loader=PackageLoader("stream.board"),
+    loader=PackageLoader("stream.board.pages"),
     autoescape=True,
     auto_reload=False,
     undefined=StrictUndefined,

@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 from aiohttp import BasicAuth, web
 from aiohttp.typedefs import Handler, Middleware
 
-from stream.board.accounts import Accounts
-from stream.board.guard import HEADERS, check_source
-from stream.board.pages import render
-from stream.board.source import UNAVAILABLE
+from stream.board.access.accounts import Accounts
+from stream.board.access.origin import HEADERS, check_source
+from stream.board.pages.rendering import render
+from stream.runtime.errors import StoreUnavailableError
 
 USER = web.RequestKey("user", str)  # empty where nobody signs in
 
@@ -19,7 +19,7 @@ _PROBES = ("/healthz", "/readyz", "/metrics")  # these hold no patient data
 _STORE_IS_DOWN = "The board cannot reach Redis, so it has no current risks or alerts."
 
 
-class Access:
+class Gate:
     def __init__(self, accounts: Accounts | None, host_names: Collection[str] = ()) -> None:
         self._accounts = accounts
         self._host_names = host_names
@@ -43,7 +43,7 @@ class Access:
                 raise
             except web.HTTPError as error:
                 response = _refusal(request, error)
-            except UNAVAILABLE:
+            except StoreUnavailableError:
                 response = _refusal(request, web.HTTPServiceUnavailable(text=_STORE_IS_DOWN))
             response.headers.update(HEADERS)
             return response

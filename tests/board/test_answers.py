@@ -3,9 +3,8 @@ from datetime import datetime, timedelta
 import pytest
 from pydantic import SecretStr
 
-from chart.clock import MINUTE_MS, now_ms
 from scripts.servers import Redis, free_port
-from stream.board.source import RedisSource
+from stream.store.redis import RedisStore
 from tests.board.harness import ago
 from tests.support.patients import SEPTIC, WELL, movement, vitals
 from tests.support.waiting import wait_for
@@ -26,24 +25,24 @@ def alerting(ward, name="E1"):
 def test_an_action_is_kept_published_and_seen_on_every_worker(cluster, serve, action, state):
     cluster.create_topics()
     ward, other = serve(), serve()
-    receipt = ward.act(alerting(ward), action, by="Ana").json
-    assert receipt["action"]["by"] == "Ana (not signed in)"
-    assert wait_for(lambda: cluster.read("actions"))[0] == receipt["action"]
+    confirmation = ward.act(alerting(ward), action, by="Ana").json
+    assert confirmation["action"]["by"] == "Ana (not signed in)"
+    assert wait_for(lambda: cluster.read("actions"))[0] == confirmation["action"]
     row = other.rows()["E1"]
-    assert (row["alert_state"], row["alert"]["action"]) == (state, receipt["action"])
-    assert other.patient("E1")["actions"] == [receipt["action"]]
+    assert (row["alert_state"], row["alert"]["action"]) == (state, confirmation["action"])
+    assert other.patient("E1")["actions"] == [confirmation["action"]]
     keys = list(ward.store.client.scan_iter(f"{ward.store.prefix}board:*", count=10_000))
     assert keys
     assert all(ward.store.client.ttl(key) != -1 for key in keys)
 
 
-def test_a_snooze_expires(cluster, ward, monkeypatch):
+def test_a_snooze_expires(cluster, clock, ward):
     cluster.create_topics()
     action = ward.act(alerting(ward), "snooze", minutes=30).json["action"]
     length = datetime.fromisoformat(action["until"]) - datetime.fromisoformat(action["time"])
     assert length == timedelta(minutes=30)
     assert ward.rows()["E1"]["alert_state"] == "snoozed"
-    monkeypatch.setattr(RedisSource, "now_ms", lambda _: now_ms() + 31 * MINUTE_MS)
+    clock.minutes = 31
     assert ward.rows()["E1"]["alert_state"] == "unanswered"
     assert "snooze ended" in ward.request("/").text
 
@@ -89,7 +88,7 @@ def test_an_action_that_redis_refuses_is_not_reported_as_done(cluster, serve, tm
     redis = Redis(tmp_path / "redis")
     redis.start()
     try:
-        cluster.store = RedisSource(
+        cluster.store = RedisStore(
             cluster.settings.model_copy(update={"redis": SecretStr(redis.url)})
         )
         ward = serve(redis=redis.url)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from alerts.actions import Action
+from alerts.answers import Answer
 from alerts.record import Alert, Contributor
 from chart.events import Comparator, Sex
 from stream.engine.encounter import Status
@@ -32,7 +32,7 @@ class OpenAlert(Struct):
     sequence: int
     time: datetime
     escalated: bool
-    action: Action | None  # the newest, even if it has lapsed
+    action: Answer | None  # the newest, even if it has lapsed
     action_published: bool
 
 
@@ -107,5 +107,5 @@ class PatientView(Struct):
     patient: Row
     risks: list[Point]
     alerts: list[Alert]
-    actions: list[Action]
+    actions: list[Answer]
     series: list[Series]

@@ -1,0 +1,61 @@
+"""Clinicians' answers: a list for each episode, and an outbox for the actions topic."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Protocol
+
+from alerts.answers import Answer, decode_answer, encode_answer
+from chart.clock import expiry_seconds
+from stream.runtime.redis import reaching_redis, redis_client
+from stream.runtime.settings import Settings
+
+_MAX_IN_A_LIST = 1000  # those given before any alert share one
+
+
+class Answers(Protocol):
+    def of_episodes(self, episode_ids: Collection[str]) -> dict[str, list[Answer]]: ...
+
+    def keep(self, answers: Iterable[Answer], published: bool = True) -> None:
+        """Keeping one twice changes nothing. Unless published, it joins the outbox as well."""
+
+    def unpublished(self) -> list[Answer]: ...
+
+    def note_published(self, answers: Sequence[Answer]) -> None: ...
+
+
+class AnswerStore:
+    """Each is stored as the JSON that is on the topic."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._client = redis_client(settings)
+        self._lists = f"{settings.namespace}:board:actions:"
+        self._outbox = f"{settings.namespace}:board:outbox"
+        self._seconds = expiry_seconds(settings.idle_days)
+
+    @reaching_redis()
+    def of_episodes(self, episode_ids: Collection[str]) -> dict[str, list[Answer]]:
+        pipeline = self._client.pipeline(transaction=False)
+        for episode_id in episode_ids:
+            pipeline.lrange(self._lists + episode_id, 0, -1)
+        return {
+            episode_id: list({each.id: each for each in map(decode_answer, stored)}.values())
+            for episode_id, stored in zip(episode_ids, pipeline.execute(), strict=True)
+        }
+
+    @reaching_redis()
+    def keep(self, answers: Iterable[Answer], published: bool = True) -> None:
+        pipeline = self._client.pipeline()
+        for answer in answers:
+            key, encoded = self._lists + answer.episode_id, encode_answer(answer)
+            pipeline.lrem(key, 0, encoded).rpush(key, encoded)
+            pipeline.ltrim(key, -_MAX_IN_A_LIST, -1).expire(key, self._seconds)
+            if not published:
+                pipeline.hset(self._outbox, answer.id, encoded).expire(self._outbox, self._seconds)
+        pipeline.execute()
+
+    @reaching_redis()
+    def unpublished(self) -> list[Answer]:
+        return list(map(decode_answer, self._client.hvals(self._outbox)))
+
+    @reaching_redis()
+    def note_published(self, answers: Sequence[Answer]) -> None:
+        self._client.hdel(self._outbox, *(answer.id for answer in answers))

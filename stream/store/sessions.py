@@ -1,0 +1,23 @@
+"""Sign-ins to the board, which every worker honours. Each is kept under its token's digest."""
+
+from stream.runtime.redis import reaching_redis, redis_client
+from stream.runtime.settings import Settings
+
+
+class SessionStore:
+    def __init__(self, settings: Settings) -> None:
+        self._client = redis_client(settings)
+        self._prefix = f"{settings.namespace}:board:session:"
+
+    @reaching_redis()
+    def holder(self, digest: str) -> bytes | None:
+        stored: bytes | None = self._client.get(self._prefix + digest)
+        return stored
+
+    @reaching_redis()
+    def open(self, digest: str, holder: bytes, seconds: int) -> None:
+        self._client.set(self._prefix + digest, holder, ex=seconds)
+
+    @reaching_redis()
+    def close(self, digest: str) -> None:
+        self._client.delete(self._prefix + digest)
