@@ -8,13 +8,13 @@ import time
 from dataclasses import replace
 
 import torch
+from model.paper.scorer import HistoryScorer
 
 from chart.clock import HOUR_MS
 from chart.timeline import Timeline
 from model.folder import load_model
 from model.interface import Scorer
-from model.paper.network import PaperNetwork, PaperWidths
-from model.paper.scorer import HistoryScorer
+from model.paper.network import PaperNetwork, PaperSpec
 from model.scorer import StreamingScorer
 
 HISTORY_HOURS = 24
@@ -31,7 +31,7 @@ def paper_scorer(device: str) -> Scorer:
     """At the paper's width. Untrained weights cost the same as trained ones."""
     torch.set_num_threads(1)
     model = load_model()
-    network = PaperNetwork(model.network.features, PaperWidths())
+    network = PaperNetwork(model.network.features, PaperSpec())
     return HistoryScorer(replace(model, network=network), torch.device(device))
 
 

@@ -15,7 +15,8 @@ import torch
 from chart.contribution import Basis, Contribution
 from chart.timeline import Reading, Timeline
 from chart.variables import VARIABLES, Variable
-from model.features import VITALS
+from model.features import VITAL_SIGNS
+from model.interface import Subject
 from model.network import StreamingNetwork
 
 MIN_SHARE = 0.02
@@ -34,9 +35,9 @@ _NOTABLE_CHANGE = 0.5  # of the width of the normal range
 Hours = tuple[np.ndarray, np.ndarray]  # clock hours, and the values of each
 
 
-def explain(network: StreamingNetwork, timelines: Sequence[Timeline]) -> list[list[Contribution]]:
-    """For each timeline, what raises its risk, largest share first."""
-    explained = []
+def explain(network: StreamingNetwork, subjects: Sequence[Subject]) -> list[list[Contribution]]:
+    """For each subject, what raises its risk, largest share first."""
+    explained, timelines = [], [subject.timeline for subject in subjects]
     for start in range(0, len(timelines), _TIMELINES_A_PASS):
         batch = timelines[start : start + _TIMELINES_A_PASS]
         charts = [_known_hours(network, timeline) for timeline in batch]
@@ -46,10 +47,9 @@ def explain(network: StreamingNetwork, timelines: Sequence[Timeline]) -> list[li
 
 
 def _known_hours(network: StreamingNetwork, timeline: Timeline) -> Hours:
-    known = network.features.known.cpu().numpy()
     charted = dict(timeline.hours())
     values = np.frombuffer(b"".join(charted.values()), np.float32).reshape(-1, len(VARIABLES))
-    values = np.where(known, values[:, : len(known)], np.nan)
+    values = np.where(np.isin(np.arange(len(VARIABLES)), network.features.read_ids), values, np.nan)
     useful = ~np.isnan(values).all(axis=1)
     return np.array(list(charted), np.int64)[useful], values[useful]
 
@@ -72,7 +72,7 @@ def _effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
     features = network.features
     device = features.knots.device
     lengths = np.array([max(len(hours), 1) for hours, _ in charts])
-    values = np.full((lengths.max(), len(charts), features.count), np.nan, np.float32)
+    values = np.full((lengths.max(), len(charts), len(VARIABLES)), np.nan, np.float32)
     gaps = np.zeros(values.shape[:2], np.float32)
     for column, (hours, charted) in enumerate(charts):
         values[: len(hours), column] = charted
@@ -97,10 +97,12 @@ def _effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
         newest = logits[np.tile(lengths - 1 - first, points), np.arange(len(gates))]
         (slopes,) = torch.autograd.grad(newest.sum(), gates)
     by_feature = slopes.view(points, len(charts), -1).mean(0).cpu().numpy()
-    effects = np.zeros((len(charts), features.count * len(_BASES)))
-    slots = [variable * len(_BASES) + _BASES.index(basis) for variable, basis in features.layout]
+    effects = np.zeros((len(charts), len(VARIABLES) * len(_BASES)))
+    slots = [
+        features.inputs[n].id * len(_BASES) + _BASES.index(basis) for n, basis in features.layout
+    ]
     np.add.at(effects.T, slots, by_feature.T[: len(slots)])
-    return effects.reshape(len(charts), features.count, len(_BASES))
+    return effects.reshape(len(charts), len(VARIABLES), len(_BASES))
 
 
 def largest_shares(raised: np.ndarray) -> list[tuple[int, float]]:
@@ -140,7 +142,7 @@ def _finding(
     side = (newest.value > high) - (newest.value < low)
     recent = [i for i in range(len(hours) - 1) if hours[-1] - hours[i] <= _LOOK_BACK_HOURS]
     if side:
-        if variable.id >= VITALS and len(hours) > 1:
+        if variable.name not in VITAL_SIGNS and len(hours) > 1:
             recent = [len(hours) - 2]
         start = min(reversed(recent), key=lambda i: side * values[i], default=None)
         notable = _NOTABLE_CHANGE * (high - low or 0.3 * high)
@@ -148,7 +150,7 @@ def _finding(
             return Contribution(newest, 0)
         by_value, by_trend, _ = effects
         return Contribution(newest, 0, "trend" if by_trend > by_value else "value", reading(start))
-    if variable.id >= VITALS:
+    if variable.name not in VITAL_SIGNS:
         return None if variable.bedside else Contribution(newest, 0, "ordered")
     # The newest value is normal, so the reason is an earlier one: a fever that has broken.
     worst = max(recent, key=lambda i: max(values[i] - high, low - values[i]), default=None)

@@ -1,16 +1,42 @@
-"""What the engine asks of a scorer."""
+"""What the engine asks of a scorer, and what a scorer asks of the code that runs one network."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from chart.contribution import Contribution
+from chart.events import CareSetting
 from chart.timeline import Timeline
 
 
-class Scorer(Protocol):
-    """Gives the risk of sepsis onset within four hours. Whatever it keeps is only a cache."""
+class Subject(NamedTuple):
+    """All that a risk depends on."""
 
-    def queue(self, timeline: Timeline, changed_from_ms: int | None) -> None:
+    timeline: Timeline
+    setting: CareSetting
+    age: float | None
+
+
+class _Cache(Protocol):
+    """Whatever is kept about a timeline can be worked out again from it."""
+
+    def forget(self, timeline: Timeline) -> None: ...
+
+    def cached_bytes(self) -> int: ...
+
+    def reset(self) -> None:
+        """Drop every request and all that is cached, as after an error."""
+
+
+class Scorer(_Cache, Protocol):
+    def queue(
+        self,
+        timeline: Timeline,
+        changed_from_ms: int | None,
+        setting: CareSetting,
+        age: float | None,
+    ) -> None:
         """Ask for the risk of a timeline that has readings, as it stands now.
 
         `changed_from_ms` is the earliest time that changed since it was last queued, if any did.
@@ -19,13 +45,17 @@ class Scorer(Protocol):
     def run(self) -> list[float]:
         """The risks asked for since the last run, in order."""
 
-    def explain(self, timelines: Sequence[Timeline]) -> list[list[Contribution]]:
-        """For each timeline, what raises its risk, largest share first."""
+    def explain(
+        self, subjects: Sequence[Subject | Timeline]
+    ) -> list[list[Contribution]]:  # TRANSITION
+        """For each subject, what raises its risk, largest share first."""
 
-    def forget(self, timeline: Timeline) -> None:
-        """Free what is cached for a timeline."""
 
-    def cached_bytes(self) -> int: ...
+class NetworkRunner(_Cache, Protocol):
+    """As a scorer, but it gives one network's logits and knows nothing of settings."""
 
-    def reset(self) -> None:
-        """Drop every request and all that is cached, as after an error."""
+    def queue(self, timeline: Timeline, changed_from_ms: int | None, age: float | None) -> None: ...
+
+    def run(self) -> np.ndarray: ...
+
+    def explain(self, subjects: Sequence[Subject]) -> list[list[Contribution]]: ...

@@ -1,150 +1,86 @@
-"""Scores timelines with a recurrent network, in batches, at a cost that does not grow with a stay.
+"""Gives each patient the calibrated risk of their care setting, from that setting's network."""
 
-A network step is an hour of chart. Each request starts from the newest saved state that its
-change leaves valid, which is normally that of the last closed hour. Steps that do not depend on
-each other share one pass, whichever encounters and events they come from.
-"""
-
-from array import array
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import torch
 
-from chart.clock import HOUR_MS
 from chart.contribution import Contribution
+from chart.events import DEFAULT_SETTING, CareSetting
 from chart.timeline import Timeline
-from chart.variables import VARIABLES
-from model.explain import explain
 from model.folder import Model
-from model.network import StreamingNetwork
-
-RECENT_STATES = 4  # the open hour and three before it: a lab two hours late costs three steps
-ANCHOR_STEPS = 24  # two older states are kept this far apart, for results that are later still
-_ANCHORS = 2
-_MAX_PLANNED_STEPS = 16_384  # bounds the memory that rebuilding many stays takes
-_STEPS_A_PASS = 512  # keeps a pass within the processor's cache
-_INITIAL_ROW = 0
-
-# A saved state: its hour, its row in the pool, its step counted from the start of the stay, and
-# its level (the pass that computes it). Plain tuples, as one is made for every event.
-_State = tuple[int, int, int, int]
-_HOUR, _ROW, _STEP = range(3)
+from model.interface import NetworkRunner, Subject
+from model.paper.network import PaperNetwork
+from model.paper.runner import HistoryRunner
+from model.stepping import SteppingRunner
 
 
 class StreamingScorer:
     def __init__(self, model: Model, device: torch.device, cache_bytes: int = 0) -> None:
-        """`cache_bytes` sizes the pool of states ahead of use; it grows if it has to."""
-        assert isinstance(model.network, StreamingNetwork)
-        self._model = model
-        self._network = model.network.to(device).eval()
-        self._device = device
-        self._row_bytes = 4 * self._network.state_size
-        rows = cache_bytes // self._row_bytes + 2 * _MAX_PLANNED_STEPS
-        self._pool = torch.empty(rows, self._network.state_size, device=device)
-        self._pool[_INITIAL_ROW] = self._network.initial_state()
-        self.reset()
+        """`cache_bytes` sizes the pools of states ahead of use; they grow if they have to."""
+        networks = model.networks
+        self._runners: list[NetworkRunner] = [
+            HistoryRunner(network, device)
+            if isinstance(network, PaperNetwork)
+            else SteppingRunner(network, device, cache_bytes // len(networks))
+            for network in networks
+        ]
+        parts = model.settings.values()
+        # Settings are numbered, so that a batch is sorted and calibrated in a few array operations.
+        self._runner_numbers = np.array([networks.index(part.network) for part in parts])
+        self._calibrations = torch.tensor(
+            [(part.calibration.slope, part.calibration.intercept) for part in parts]
+        )
+        self._routes = {
+            setting: (number, self._runners[self._runner_numbers[number]])
+            for number, setting in enumerate(model.settings)
+        }
+        self._last_runners: dict[Timeline, NetworkRunner] = {}
+        self._asked = bytearray()  # each request's setting
 
-    def reset(self) -> None:
-        self._states: dict[Timeline, list[_State]] = {}
-        self._free_rows: list[int] = []
-        self._used_rows = _INITIAL_ROW + 1
-        self._done_level = 0
-        self._risks: list[float] = []
-        self._clear_plan()
-
-    def _clear_plan(self) -> None:
-        self._steps: list[int] = []  # four numbers a step: level, from row, to row, gap in hours
-        self._values = array("f")
-        self._answers: list[int] = []  # for each request, where its last step ends in `_steps`
-        self._retired_rows: list[int] = []  # planned steps may still read these
-
-    def queue(self, timeline: Timeline, changed_from_ms: int | None) -> None:
-        states = self._states.get(timeline)
-        if states is None:
-            states = self._states[timeline] = []
-        newest_ms = timeline.newest_ms
-        assert newest_ms is not None
-        newest_hour = newest_ms // HOUR_MS
-        changed_hour = newest_hour
-        if changed_from_ms is not None and changed_from_ms < newest_ms:
-            changed_hour = changed_from_ms // HOUR_MS
-        while states and states[-1][_HOUR] >= changed_hour:
-            self._retired_rows.append(states.pop()[_ROW])
-        if (states[-1][_HOUR] + 1 if states else timeline.oldest_hour) == newest_hour:
-            self._plan(states, newest_hour, timeline.newest_hour())
-        else:
-            for hour, values in timeline.hours(states[-1][_HOUR] + 1 if states else None):
-                self._plan(states, hour, values)
-        self._answers.append(len(self._steps))
-        if len(self._steps) >= 4 * _MAX_PLANNED_STEPS:
-            self._execute()
+    def queue(
+        self,
+        timeline: Timeline,
+        changed_from_ms: int | None,
+        setting: CareSetting = DEFAULT_SETTING,
+        age: float | None = None,
+    ) -> None:
+        number, runner = self._routes[setting]
+        if self._last_runners.get(timeline) is not runner:
+            self.forget(timeline)  # the network that it leaves will not hear of later changes
+            self._last_runners[timeline] = runner
+        self._asked.append(number)
+        runner.queue(timeline, changed_from_ms, age)
 
     def run(self) -> list[float]:
-        self._execute()
-        risks, self._risks = self._risks, []
-        return risks
+        asked, self._asked = np.array(self._asked, np.int64), bytearray()
+        logits, runner_numbers = np.empty(len(asked), np.float32), self._runner_numbers[asked]
+        for number, runner in enumerate(self._runners):
+            logits[runner_numbers == number] = runner.run()
+        slopes, intercepts = self._calibrations[asked].T
+        return torch.sigmoid(torch.from_numpy(logits) * slopes + intercepts).tolist()
 
-    def explain(self, timelines: Sequence[Timeline]) -> list[list[Contribution]]:
-        return explain(self._network, timelines)
+    def explain(self, given: Sequence[Subject | Timeline]) -> list[list[Contribution]]:
+        subjects = [
+            s if isinstance(s, Subject) else Subject(s, "ward", None) for s in given
+        ]  # TRANSITION
+        runners = [self._routes[subject.setting][1] for subject in subjects]
+        found = {
+            runner: iter(runner.explain([*compress(subjects, (r is runner for r in runners))]))
+            for runner in set(runners)
+        }
+        return [next(found[runner]) for runner in runners]
 
     def forget(self, timeline: Timeline) -> None:
-        self._retired_rows.extend(state[_ROW] for state in self._states.pop(timeline, ()))
+        if runner := self._last_runners.pop(timeline, None):
+            runner.forget(timeline)
 
     def cached_bytes(self) -> int:
-        rows = self._used_rows - len(self._free_rows) - len(self._retired_rows)
-        return rows * self._row_bytes
+        return sum(runner.cached_bytes() for runner in self._runners)
 
-    def _plan(self, states: list[_State], hour: int, values: "array[float]") -> None:
-        if self._free_rows:
-            row = self._free_rows.pop()
-        else:
-            row = self._used_rows
-            self._used_rows += 1
-        last_hour, last_row, step, level = states[-1] if states else (hour, _INITIAL_ROW, 0, 0)
-        level = (level if level > self._done_level else self._done_level) + 1
-        self._steps += (level, last_row, row, hour - last_hour)
-        self._values += values
-        states.append((hour, row, step + 1, level))
-        if len(states) > RECENT_STATES:
-            if states[-RECENT_STATES - 1][_STEP] % ANCHOR_STEPS:
-                self._retired_rows.append(states.pop(-RECENT_STATES - 1)[_ROW])
-            elif len(states) > RECENT_STATES + _ANCHORS:
-                self._retired_rows.append(states.pop(0)[_ROW])
-
-    @torch.inference_mode()
-    def _execute(self) -> None:
-        if self._steps:
-            self._grow_pool()
-            steps = np.fromiter(self._steps, np.int64, len(self._steps)).reshape(-1, 4)
-            order = np.argsort(steps[:, 0], kind="stable")
-            values = np.frombuffer(self._values, np.float32).reshape(-1, len(VARIABLES))
-            logits = np.empty(len(steps), np.float32)
-            logits[order] = self._take_steps(steps[order], values[order]).cpu().numpy()
-            answers = logits[np.array(self._answers) // 4 - 1]
-            self._risks += self._model.risk(torch.from_numpy(answers)).tolist()
-            self._done_level = int(steps[order[-1], 0])
-        self._free_rows += self._retired_rows
-        self._clear_plan()
-
-    def _take_steps(self, steps: np.ndarray, values: np.ndarray) -> torch.Tensor:
-        _, from_rows, to_rows, gaps = torch.from_numpy(steps.T.copy()).to(self._device)
-        hours = torch.from_numpy(values).to(self._device)
-        gaps = gaps.float()
-        logits = []
-        level_start = 0
-        for level_end in [*(np.flatnonzero(np.diff(steps[:, 0])) + 1).tolist(), len(steps)]:
-            for start in range(level_start, level_end, _STEPS_A_PASS):
-                part = slice(start, min(start + _STEPS_A_PASS, level_end))
-                state = self._pool.index_select(0, from_rows[part])
-                state, logit = self._network.step(state, hours[part], gaps[part])
-                self._pool.index_copy_(0, to_rows[part], state)
-                logits.append(logit)
-            level_start = level_end
-        return torch.cat(logits)
-
-    def _grow_pool(self) -> None:
-        if self._used_rows > len(self._pool):
-            larger = self._pool.new_empty(self._used_rows * 3 // 2, self._pool.shape[1])
-            larger[: len(self._pool)] = self._pool
-            self._pool = larger
+    def reset(self) -> None:
+        self._last_runners.clear()
+        self._asked.clear()
+        for runner in self._runners:
+            runner.reset()

@@ -39,7 +39,7 @@ def main(
     import torch
 
     from cohort.terminal import progress, tell_what_was_left_out
-    from model.folder import SHIPPED, ModelFolderError, load_model, save_model
+    from model.folder import SHIPPED, Model, ModelFolderError, load_model, save_model
     from model.training.charts import Charts, labelled_adults
     from model.training.fit import Plan, fit_model
 
@@ -52,14 +52,17 @@ def main(
             base = load_model(SHIPPED if start_from == "shipped" else Path(start_from))
         except ModelFolderError as error:
             raise UnusableError("bad_option", str(error)) from None
-    plan = Plan(architecture, base, epochs, seed, width, device)
+    plan = Plan(architecture, base.settings["ward"] if base else None, epochs, seed, width, device)
     charts = Charts.of(labelled_adults(cohort))
     out.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
     with progress("Training", plan.stages) as advance:
         model = fit_model(charts, plan, lambda: advance(1))
-    save_model(replace(model, provenance=model.provenance | {"credit": credit}), out)
+    model = replace(
+        model, provenance=model.provenance | {"credit": credit, "started_from": base and base.name}
+    )
+    save_model(whole := Model(dict.fromkeys(("emergency", "ward", "icu"), model)), out)
     print(
-        f"Wrote {model.name} to {out}, trained on {charts.stays:,} stays.\n"
+        f"Wrote {whole.name} to {out}, trained on {charts.stays:,} stays.\n"
         f"It alerts at {model.policy['upper']:.2%}; the usual risk is {model.usual_risk:.2%}.\n"
         f"Measure it on other stays: python -m replay.run OTHER_DATA --model {out}"
     )

@@ -69,7 +69,8 @@ def main(
     try:
         engine = open_engine(model, device)
         policy = engine.policy if threshold is None else with_threshold(engine.policy, threshold)
-        engine.policy = replace(policy, **{k: v for k, v in changes.items() if v is not None})
+        policy = replace(policy, **{k: v for k, v in changes.items() if v is not None})
+        engine.scales = {s: replace(scale, policy=policy) for s, scale in engine.scales.items()}
     except ValueError as error:
         raise UnusableError("bad_option", str(error)) from None
     out.mkdir(mode=0o700, parents=True, exist_ok=True)  # its files hold patient data

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from alerts.policy import Policy
+from chart.events import DEFAULT_SETTING
 from cohort.cohort import Cohort
-from model.folder import Calibration, Model
+from model.folder import Calibration, Model, SettingModel
 from model.training.calibrate import calibrate, require_enough, usual_and_deciles
 from replay.evaluation.catching import with_interval, with_threshold
 from replay.evaluation.evaluation import Evaluation, Figures, Floats
@@ -66,17 +67,19 @@ def tune(
 
     change, rescored, policy = fit(np.ones(stays, bool))
     usual_risk, risk_deciles = usual_and_deciles(rescored.replayed.risk, outcomes)
-    old = model.calibration
+    base = model.settings[DEFAULT_SETTING]
+    old = base.calibration
     tuning = {"from": model.name, "stays": stays, "goal": asdict(goal)}
-    tuned = Model(
-        model.network,
+    tuned = SettingModel(
+        base.network,
+        base.outcome,
         Calibration(change.slope * old.slope, change.slope * old.intercept + change.intercept),
         usual_risk,
-        model.policy | {"upper": policy.upper, "lower": policy.lower},
+        base.policy | {"upper": policy.upper, "lower": policy.lower},
         risk_deciles,
-        model.provenance | {"tuning": tuning},
+        base.provenance | {"tuning": tuning},
     )
-    return Tuned(tuned, before, after)
+    return Tuned(Model(dict.fromkeys(model.settings, tuned)), before, after)
 
 
 def _peaks(evaluation: Evaluation, events: np.ndarray | bool = True) -> Floats:

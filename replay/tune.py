@@ -81,9 +81,10 @@ def main(
     report = {"version": 1, "before": tuned.before, "after": tuned.after}
     (out / "tuning.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
     _show(tuned.before, tuned.after)
+    old, new = (each.settings["ward"] for each in (base, tuned.model))
     print(
-        f"The threshold moves from {base.policy['upper']:.2%} to {tuned.model.policy['upper']:.2%};"
-        f" the usual risk here is {tuned.model.usual_risk:.2%}.\n"
+        f"The threshold moves from {old.policy['upper']:.2%} to {new.policy['upper']:.2%};"
+        f" the usual risk here is {new.usual_risk:.2%}.\n"
         f"Wrote {tuned.model.name}. Serve it with SEPSIS_MODEL={out}"
     )
 

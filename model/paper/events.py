@@ -58,6 +58,7 @@ class EventEmbedding(nn.Module):
 
     edges: Tensor
     known: Tensor
+    ids: Tensor
     first_tokens: Tensor
 
     def __init__(self, features: Features, width: int) -> None:
@@ -65,6 +66,7 @@ class EventEmbedding(nn.Module):
         derived = {
             "edges": features.knots[:, DECILES].contiguous(),
             "known": features.known,
+            "ids": features.ids,
             "first_tokens": torch.arange(features.count) * GROUPS,
         }
         for name, tensor in derived.items():
@@ -75,8 +77,7 @@ class EventEmbedding(nn.Module):
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """A vector for each step, and the attention that each of its variables was given."""
-        count = len(self.edges)
-        flat = values[..., :count].flatten(0, -2)
+        flat = values[..., self.ids].flatten(0, -2)
         step, variable = (flat.isfinite() & self.known).nonzero().T
         decile = (flat[step, variable].unsqueeze(1) > self.edges[variable]).sum(1)
         tokens = self.first_tokens[variable] + decile
@@ -87,7 +88,8 @@ class EventEmbedding(nn.Module):
         vectors = functional.embedding_bag(
             tokens, self.table, starts, mode="sum", per_sample_weights=weights
         )
-        attention = torch.zeros_like(flat).index_put((step, variable), weights.detach())
+        attention = flat.new_zeros(len(flat), values.shape[-1])
+        attention[step, self.ids[variable]] = weights.detach()
         return vectors.view(*values.shape[:-1], -1), attention.view(*values.shape[:-1], -1)
 
 

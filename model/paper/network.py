@@ -1,28 +1,27 @@
 """The paper's network: event embeddings, time encodings, a BiLSTM and global max pooling."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from msgspec import Struct
 from torch import Tensor, nn
 from torch.nn import functional
 
 from model.features import Features
-from model.paper.events import BothWays, EventEmbedding, Histories
+from model.paper.events import MAX_STEPS, BothWays, EventEmbedding, Histories
 
 DROPOUT = 0.2  # the paper names none
 
-_SLOWEST_HOURS = 51_200
 
-
-@dataclass(frozen=True)
-class PaperWidths:
+class PaperSpec(Struct, frozen=True, forbid_unknown_fields=True):
     embedding: int = 512  # the time encoding is twice as wide
     memory: int = 512  # in each direction
+    slowest_hours: float = 51_200  # of the time encoding, as in the paper's equation 1
+    steps: int = MAX_STEPS
 
 
 class Trace(NamedTuple):
-    """A logit is the bias plus its `effects`, which are [steps, histories, variables]."""
+    """A logit is the bias plus its `effects`, which are [steps, histories, every variable]."""
 
     logits: Tensor
     effects: Tensor
@@ -43,17 +42,17 @@ class Trace(NamedTuple):
 class PaperNetwork(nn.Module):
     rates: Tensor
 
-    def __init__(self, features: Features, widths: PaperWidths) -> None:
+    def __init__(self, features: Features, spec: PaperSpec) -> None:
         """Of `features`, only the deciles are used."""
         super().__init__()
         self.features = features
-        self.widths = widths
-        width = widths.embedding
-        rates = _SLOWEST_HOURS ** (-torch.arange(width) / width)
+        self.spec = spec
+        width = spec.embedding
+        rates = spec.slowest_hours ** (-torch.arange(width) / width)
         self.register_buffer("rates", rates, persistent=False)
         self.embed: nn.Module = EventEmbedding(features, width)
-        self.lstm = BothWays(nn.LSTM, 3 * width, widths.memory)
-        self.out = nn.Linear(2 * widths.memory, 1)
+        self.lstm = BothWays(nn.LSTM, 3 * width, spec.memory)
+        self.out = nn.Linear(2 * spec.memory, 1)
 
     def forward(self, histories: Histories) -> Tensor:
         """A logit for each history."""

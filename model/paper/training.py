@@ -13,7 +13,7 @@ from torch.nn import functional
 from chart.clock import HORIZON_HOURS
 from model.features import Features
 from model.paper.events import MAX_STEPS, Histories, like_lengths
-from model.paper.network import PaperNetwork, PaperWidths
+from model.paper.network import PaperNetwork, PaperSpec
 from model.training.charts import Charts
 from model.training.loop import optimise
 from model.training.offset import hour_offsets
@@ -43,14 +43,14 @@ def fit(
     charts: Charts,
     features: Features,
     random: np.random.Generator,
-    width: int = PaperWidths.embedding,
+    width: int = PaperSpec.embedding,
     device: str = "cpu",
     advance: Callable[[], None] = lambda: None,
 ) -> PaperNetwork:
     """The paper's network, taught at each hour before onset whether it is four hours off."""
     charts = charts.keep(charts.steps(features))
     outcomes, place = charts.outcomes, torch.device(device)
-    network = PaperNetwork(features, PaperWidths(width, width)).to(place)
+    network = PaperNetwork(features, PaperSpec(width, width)).to(place)
     offsets = torch.from_numpy(hour_offsets(outcomes, HORIZON_HOURS, charts.hours)).to(place)
     # Every tenth septic stay and every tenth control say when to stop.
     order = np.lexsort((random.random(charts.stays), outcomes.controls))

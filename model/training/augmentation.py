@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from chart.variables import VARIABLES
-from model.features import VITALS
+from chart.variables import BY_NAME, VARIABLES
+from model.features import VITAL_SIGNS, Features
 from model.training.charts import Charts
 
 # How far an artefact may lie from the true value, downwards and upwards, for each vital sign.
 _SPIKES = np.array([(-60, 190), (-55, 0), (-7, 5.5), (-85, 140), (-55, 120), (-45, 110), (-12, 60)])
+_VITAL_IDS = np.array([BY_NAME[name].id for name in VITAL_SIGNS])
 _POSSIBLE = np.array([variable.possible for variable in VARIABLES])
 
 
@@ -34,9 +35,8 @@ def as_on_rounds(charts: Charts, random: np.random.Generator) -> Charts:
 
 def vitals_only(charts: Charts, stays: np.ndarray) -> Charts:
     """Without anything else, in the stays that a mask marks."""
-    values = charts.values.copy()
-    values[stays[charts.stay], VITALS:] = np.nan
-    return replace(charts, values=values)
+    lost = stays[charts.stay, None] & ~np.isin(np.arange(len(VARIABLES)), _VITAL_IDS)
+    return replace(charts, values=np.where(lost, np.nan, charts.values))
 
 
 def thinned(charts: Charts, interval_hours: np.ndarray) -> Charts:
@@ -45,7 +45,7 @@ def thinned(charts: Charts, interval_hours: np.ndarray) -> Charts:
     since_first = charts.clock_hour - charts.clock_hour[charts.first_rows[charts.stay]]
     on_round = since_first % interval == 0
     values = charts.values.copy()
-    for variable in range(VITALS):
+    for variable in _VITAL_IDS.tolist():
         values[:, variable] = np.where(on_round, charts.latest(variable, interval - 1), np.nan)
     return replace(charts, values=values)
 
@@ -59,16 +59,18 @@ def patchy(charts: Charts, lost_share: np.ndarray, random: np.random.Generator) 
 def spiked(charts: Charts, share: np.ndarray, random: np.random.Generator) -> Charts:
     """With one false vital sign in a share of each stay's hours."""
     rows = np.flatnonzero(random.random(len(charts)) < share[charts.stay])
-    variables = random.integers(VITALS, size=len(rows))
-    reach = _SPIKES[variables, random.integers(2, size=len(rows))]
+    signs = random.integers(len(VITAL_SIGNS), size=len(rows))
+    variables, reach = _VITAL_IDS[signs], _SPIKES[signs, random.integers(2, size=len(rows))]
     values = charts.values.copy()
     false = values[rows, variables] + reach * random.uniform(0.3, 1, len(rows))
     values[rows, variables] = false.clip(*_POSSIBLE[variables].T)
     return replace(charts, values=values)
 
 
-def lookalikes(charts: Charts, spread: np.ndarray, random: np.random.Generator) -> Charts:
+def lookalikes(charts: Charts, features: Features, random: np.random.Generator) -> Charts:
     """Other patients with the same courses: each variable shifted, and now and then absent."""
+    spread = np.zeros(len(VARIABLES), np.float32)
+    spread[features.ids] = features.spread
     shift = random.standard_normal((charts.stays, len(spread)), np.float32) * spread * 0.5
     shift[random.random(shift.shape) < 0.06] = np.nan
     values = (charts.values + shift[charts.stay]).clip(*_POSSIBLE.T.astype(np.float32))

@@ -1,5 +1,6 @@
 """Many stays' hourly values in one table, as training reads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from chart.events import ADULT_AGE
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from cohort.cohort import Cohort, spans
-from model.features import KNOT_QUANTILES, Features
+from model.features import KNOT_QUANTILES, VITAL_SIGNS, Features, FeatureSpec
 from model.measures import Outcomes
 
 _STAYS_AT_ONCE = 1024
@@ -119,24 +120,29 @@ class Charts:
 
     def fit_features(self) -> Features:
         """Features scaled to these charts. They ignore variables that too few stays have."""
-        knots = np.zeros((len(VARIABLES), len(KNOT_QUANTILES)), np.float32)
-        known = np.zeros(len(VARIABLES), bool)
-        for variable, column in enumerate(self.values.T):
-            measured = ~np.isnan(column)
-            if len(np.unique(self.stay[measured])) >= _STAYS_TO_KNOW_A_VARIABLE:
-                knots[variable] = np.quantile(column[measured], KNOT_QUANTILES)
-                known[variable] = True
-        return Features(torch.from_numpy(knots), torch.from_numpy(known))
+        quantiles = self.quantiles(KNOT_QUANTILES)
+        tests = tuple(name for name in quantiles if name not in VITAL_SIGNS)
+        names, blank = (*VITAL_SIGNS, *tests), [0] * len(KNOT_QUANTILES)
+        knots = torch.tensor([quantiles.get(name, blank) for name in names], dtype=torch.float32)
+        known = torch.tensor([name in quantiles for name in names])
+        return Features(FeatureSpec(VITAL_SIGNS, tests), knots, known)
+
+    def quantiles(self, shares: Sequence[float]) -> dict[str, list[float]]:
+        """Of each variable that enough stays have."""
+        return {
+            variable.name: np.quantile(column[measured], shares).tolist()
+            for variable, column in zip(VARIABLES, self.values.T, strict=True)
+            if len(np.unique(self.stay[measured := ~np.isnan(column)])) >= _STAYS_TO_KNOW_A_VARIABLE
+        }
 
     def steps(self, features: Features) -> np.ndarray:
         """Which rows have anything that these features read."""
-        measured = ~np.isnan(self.values[:, : features.count])
-        return np.asarray((measured & features.known.numpy()).any(axis=1))
+        return np.asarray(~np.isnan(self.values[:, features.read_ids]).all(axis=1))
 
     def read(self, features: Features) -> Tensor:
         """Each row's features."""
         table = torch.empty(len(self), features.size)
-        values = torch.from_numpy(self.values)
+        values = features.select(torch.from_numpy(self.values))
         longest_first = np.argsort(-self.lengths, kind="stable")
         for start in range(0, self.stays, _STAYS_AT_ONCE):
             stays = longest_first[start : start + _STAYS_AT_ONCE]

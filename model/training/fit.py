@@ -1,14 +1,14 @@
 """Makes a whole model from a labelled cohort: network, calibration and default policy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
 
 from chart.errors import UnusableError
-from model.folder import Model, Network
+from model.folder import Network, SettingModel
 from model.measures import Outcomes
 from model.network import StreamingNetwork
 from model.training import recipe
@@ -26,7 +26,7 @@ _HELD_BACK = 0.2
 @dataclass(frozen=True)
 class Plan:
     architecture: Literal["streaming", "bilstm"] = "streaming"
-    start_from: Model | None = None
+    start_from: SettingModel | None = None
     epochs: int = 14
     seed: int = 0
     width: int = 512  # of the bilstm
@@ -42,14 +42,15 @@ class Plan:
         return training.EPOCHS
 
 
-def fit_model(charts: Charts, plan: Plan, advance: Callable[[], None] = lambda: None) -> Model:
+def fit_model(
+    charts: Charts, plan: Plan, advance: Callable[[], None] = lambda: None
+) -> SettingModel:
     torch.manual_seed(plan.seed)
     random = np.random.default_rng(plan.seed)
     fit = _fit_streaming if plan.architecture == "streaming" else _fit_bilstm
     network, logits, outcomes, held_back = fit(charts, plan, random, advance)
     calibration = calibrate(logits, outcomes, unseen=bool(held_back.all()))
-    model = Model(network, calibration, 0, {}, [])
-    risks = model.risk(torch.from_numpy(logits)).numpy()
+    risks = calibration.risk(torch.from_numpy(logits)).numpy()
     usual_risk, risk_deciles = usual_and_deciles(risks, outcomes)
     unseen, rows = outcomes.of(held_back)
     upper = unseen.threshold(risks[rows], CONTROLS_ALERTED)
@@ -63,15 +64,8 @@ def fit_model(charts: Charts, plan: Plan, advance: Callable[[], None] = lambda: 
         "stays": charts.stays,
         "septic_stays": int((~charts.outcomes.controls).sum()),
         "seed": plan.seed,
-        "started_from": plan.start_from and plan.start_from.name,
     }
-    return replace(
-        model,
-        usual_risk=usual_risk,
-        policy=policy,
-        risk_deciles=risk_deciles,
-        provenance=provenance,
-    )
+    return SettingModel(network, "onset", calibration, usual_risk, policy, risk_deciles, provenance)
 
 
 # A network, its logits on some stays, their outcomes, and which of those stays it has not seen.

@@ -6,7 +6,7 @@ from copy import deepcopy
 import numpy as np
 
 from model.features import Features
-from model.network import StreamingNetwork, Widths
+from model.network import NetworkSpec, StreamingNetwork
 from model.training import augmentation, prior, teacher
 from model.training.charts import Charts
 from model.training.loop import Loss, optimise
@@ -40,7 +40,7 @@ def fit_network(
     """Starts from nothing but the features, or learns what an existing network gets wrong."""
     base = start if isinstance(start, StreamingNetwork) else None
     features = start if isinstance(start, Features) else start.features
-    network = StreamingNetwork(features, Widths()) if base is None else deepcopy(base)
+    network = StreamingNetwork(features, NetworkSpec()) if base is None else deepcopy(base)
 
     def known_so_far(charts: Charts) -> np.ndarray:
         return np.zeros(len(charts)) if base is None else predict(base, charts)
@@ -66,7 +66,7 @@ def fit_network(
     copied = ~controls | (random.random(charts.stays) < _LOOKALIKE_CONTROLS_A_CASE * a_case)
     originals, _ = charts.take(np.flatnonzero(copied))
     real = label(charts)
-    lookalikes = label(augmentation.lookalikes(originals, features.spread.numpy(), random))
+    lookalikes = label(augmentation.lookalikes(originals, features, random))
     simulated = label(simulate(_SIMULATED_STAYS, random))
     objectives: list[tuple[_Objective, Labelled, np.ndarray | float]] = [  # with each stay's chance
         (any_feed, real, np.where(controls, _CONTROLS_A_CASE * a_case, 1)),

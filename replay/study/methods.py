@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from model.features import Features
-from model.network import StreamingNetwork, Widths
-from model.paper.network import PaperNetwork, PaperWidths
+from model.network import NetworkSpec, StreamingNetwork
+from model.paper.network import PaperNetwork, PaperSpec
 from model.paper.training import Examples, Score, evaluate, histories, learn
 from replay.study import networks, tabular
 from replay.study.interpretation import trace_records
@@ -21,10 +21,10 @@ PAPER = "Paper's network"
 OURS = "Streaming network"
 
 
-def _whole_history(kind: Callable[[Features, PaperWidths], nn.Module], trial: Trial) -> Findings:
+def _whole_history(kind: Callable[[Features, PaperSpec], nn.Module], trial: Trial) -> Findings:
     task, width, device = trial.task, trial.settings.width, torch.device(trial.settings.device)
     torch.manual_seed(trial.seed)
-    network = kind(trial.features, PaperWidths(width, width)).to(device)
+    network = kind(trial.features, PaperSpec(width, width)).to(device)
 
     def score(records: np.ndarray) -> Tensor:
         logits: Tensor = network(histories(task.charts, task.last_rows[records]).to(device))
@@ -40,14 +40,14 @@ def _streaming(trial: Trial) -> Findings:
     charts, device = trial.task.charts, torch.device(trial.settings.device)
     torch.manual_seed(trial.seed)
     table, gap_hours = charts.read(trial.features.cpu()).to(device), charts.gap_hours.to(device)
-    network = StreamingNetwork(trial.features, Widths()).to(device)
+    network = StreamingNetwork(trial.features, NetworkSpec()).to(device)
 
     def score(records: np.ndarray) -> Tensor:
         rows, _ = charts.padded(records)
         logits: Tensor = network(table[rows], gap_hours[rows])
         return logits[charts.lengths[records] - 1, np.arange(len(records))]
 
-    return _train_and_test(network, score, trial, network.widths.hour)
+    return _train_and_test(network, score, trial, network.spec.hour)
 
 
 def _train_and_test(network: nn.Module, score: Score, trial: Trial, width: int) -> Findings:

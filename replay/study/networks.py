@@ -6,15 +6,15 @@ from torch.nn import functional
 
 from model.features import Features
 from model.paper.events import BothWays, EventEmbedding, Histories
-from model.paper.network import DROPOUT, PaperNetwork, PaperWidths
+from model.paper.network import DROPOUT, PaperNetwork, PaperSpec
 
 
 class Baseline(nn.Module):
     """Events are embedded as in the paper's network; a subclass sums a history up."""
 
-    def __init__(self, features: Features, widths: PaperWidths, summary_width: int) -> None:
+    def __init__(self, features: Features, spec: PaperSpec, summary_width: int) -> None:
         super().__init__()
-        self.embed = EventEmbedding(features, widths.embedding)
+        self.embed = EventEmbedding(features, spec.embedding)
         self.out = nn.Linear(summary_width, 1)
 
     def forward(self, histories: Histories) -> Tensor:
@@ -29,9 +29,9 @@ class Baseline(nn.Module):
 class Gru(Baseline):
     kind: type[nn.GRU | nn.LSTM] = nn.GRU
 
-    def __init__(self, features: Features, widths: PaperWidths) -> None:
-        super().__init__(features, widths, widths.memory)
-        self.layer = self.kind(widths.embedding, widths.memory)
+    def __init__(self, features: Features, spec: PaperSpec) -> None:
+        super().__init__(features, spec, spec.memory)
+        self.layer = self.kind(spec.embedding, spec.memory)
 
     def summarise(self, events: Tensor, histories: Histories) -> Tensor:
         return histories.newest(self.layer(events)[0])
@@ -44,12 +44,12 @@ class Lstm(Gru):
 class Retain(Baseline):
     """Choi and others, 2016: two GRUs run back in time, to weigh the steps and their units."""
 
-    def __init__(self, features: Features, widths: PaperWidths) -> None:
-        super().__init__(features, widths, widths.embedding)
-        self.for_steps = nn.GRU(widths.embedding, widths.memory)
-        self.for_units = nn.GRU(widths.embedding, widths.memory)
-        self.step_interest = nn.Linear(widths.memory, 1)
-        self.unit_weights = nn.Linear(widths.memory, widths.embedding)
+    def __init__(self, features: Features, spec: PaperSpec) -> None:
+        super().__init__(features, spec, spec.embedding)
+        self.for_steps = nn.GRU(spec.embedding, spec.memory)
+        self.for_units = nn.GRU(spec.embedding, spec.memory)
+        self.step_interest = nn.Linear(spec.memory, 1)
+        self.unit_weights = nn.Linear(spec.memory, spec.embedding)
 
     def summarise(self, events: Tensor, histories: Histories) -> Tensor:
         events = histories.reverse(events)
@@ -60,11 +60,11 @@ class Retain(Baseline):
 class Dipole(Baseline):
     """Ma and others, 2017: a GRU in each direction, with location-based attention."""
 
-    def __init__(self, features: Features, widths: PaperWidths) -> None:
-        super().__init__(features, widths, widths.memory)
-        self.layer = BothWays(nn.GRU, widths.embedding, widths.memory)
-        self.interest = nn.Linear(2 * widths.memory, 1)
-        self.join = nn.Linear(4 * widths.memory, widths.memory)
+    def __init__(self, features: Features, spec: PaperSpec) -> None:
+        super().__init__(features, spec, spec.memory)
+        self.layer = BothWays(nn.GRU, spec.embedding, spec.memory)
+        self.interest = nn.Linear(2 * spec.memory, 1)
+        self.join = nn.Linear(4 * spec.memory, spec.memory)
 
     def summarise(self, events: Tensor, histories: Histories) -> Tensor:
         outputs = self.layer(events, histories)
@@ -73,14 +73,14 @@ class Dipole(Baseline):
 
 
 class WithoutEmbeddings(PaperNetwork):
-    def __init__(self, features: Features, widths: PaperWidths) -> None:
-        super().__init__(features, widths)
-        self.embed = _PlainValues(features, widths.embedding)
+    def __init__(self, features: Features, spec: PaperSpec) -> None:
+        super().__init__(features, spec)
+        self.embed = _PlainValues(features, spec.embedding)
 
 
 class WithoutTime(PaperNetwork):
     def encode_time(self, age_hours: Tensor) -> Tensor:
-        return age_hours.new_zeros(*age_hours.shape, 2 * self.widths.embedding)
+        return age_hours.new_zeros(*age_hours.shape, 2 * self.spec.embedding)
 
 
 class WithoutPooling(PaperNetwork):
@@ -99,7 +99,9 @@ class _PlainValues(nn.Module):
         self.widen = nn.Linear(features.count, width)
 
     def forward(self, values: Tensor) -> tuple[Tensor, None]:
-        return self.widen(self.features.standardise(values).nan_to_num(0.0)), None
+        return self.widen(
+            self.features.standardise(self.features.select(values)).nan_to_num(0.0)
+        ), None
 
 
 def _attend(sequence: Tensor, interest: Tensor, histories: Histories) -> Tensor:

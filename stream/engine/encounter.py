@@ -24,7 +24,7 @@ _STATUS_AFTER: dict[AdtAction, Status] = {
 _PRECEDENCE = list(_STATUS_AFTER)
 
 
-class EncounterState(Struct, array_like=True, gc=False):
+class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """All that is known of an encounter beside its chart. Part of the stored format."""
 
     encounter_id: str

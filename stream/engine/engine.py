@@ -14,9 +14,10 @@ from alerts.policy import Kind, Policy
 from alerts.record import Alert, ClearReason
 from alerts.wording import describe, summarise
 from chart.clock import HORIZON_HOURS, HOUR_MS, to_datetime
-from chart.events import AdtEvent, Measurements
+from chart.contribution import Outcome
+from chart.events import DEFAULT_SETTING, AdtEvent, CareSetting, Measurements
 from chart.timeline import Timeline
-from model.interface import Scorer
+from model.interface import Scorer, Subject
 from stream.engine.encounter import Encounter, EncounterState, HistoryEvent, MergeEvent
 
 MAX_CONTRIBUTORS = 5
@@ -38,12 +39,30 @@ class BatchResult:
     deciding: list[int] = field(default_factory=list)  # for each alert, its event's position
 
 
+@dataclass(frozen=True)
+class RiskScale:
+    """What a risk means in one care setting, and where it alerts."""
+
+    policy: Policy
+    usual_risk: float
+    outcome: Outcome
+
+
 class Engine:
-    def __init__(self, scorer: Scorer, policy: Policy, model_name: str, usual_risk: float) -> None:
+    def __init__(
+        self, scorer: Scorer, scales: dict[CareSetting, RiskScale], model_name: str
+    ) -> None:
         self.scorer = scorer
-        self.policy = policy
+        self.scales = scales
         self.model_name = model_name
-        self.usual_risk = usual_risk
+
+    @property
+    def policy(self) -> Policy:  # TRANSITION
+        return self.scales[DEFAULT_SETTING].policy
+
+    @property
+    def usual_risk(self) -> float:  # TRANSITION
+        return self.scales[DEFAULT_SETTING].usual_risk
 
     def process(
         self, events: Iterable[HistoryEvent], encounters: dict[str, Encounter]
@@ -100,7 +119,7 @@ class Engine:
             newest_ms = timeline.newest_ms
             changed = changed_from_ms is not None
             if changed and newest_ms is not None:
-                queue(timeline, changed_from_ms)
+                queue(timeline, changed_from_ms, DEFAULT_SETTING, encounter.state.age)
             elif changed:
                 self.scorer.forget(timeline)
             steps.append((event, encounter, changed, timeline.revision, newest_ms))
@@ -160,7 +179,9 @@ class Engine:
 
     def _explain(self, pages: list[tuple[Alert, Timeline]]) -> None:
         if pages:
-            reasons = self.scorer.explain([timeline for _, timeline in pages])
+            reasons = self.scorer.explain(
+                [Subject(timeline, a.setting, None) for a, timeline in pages]
+            )
             for (alert, _), contributions in zip(pages, reasons, strict=True):
                 alert.contributors = [describe(c) for c in contributions[:MAX_CONTRIBUTORS]]
 

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
+from typing import get_args
 
 import structlog
 import torch
 
 from alerts.policy import Policy
+from chart.events import CareSetting
 from chart.timeline import Timeline
 from model.folder import Model, load_model
-from model.interface import Scorer
-from model.paper.scorer import HistoryScorer
+from model.interface import Scorer, Subject
 from model.scorer import StreamingScorer
-from stream.engine.engine import Engine
+from stream.engine.engine import Engine, RiskScale
 
 log = structlog.get_logger(__name__)
 
@@ -33,29 +34,32 @@ def build_engine(
     policy_overrides: Mapping[str, float] | None = None,
     cache_bytes: int = 0,
 ) -> Engine:
-    if unknown := model.policy.keys() - {field.name for field in fields(Policy)}:
-        raise ValueError(f"the model's policy has unknown settings: {', '.join(sorted(unknown))}")
-    policy = Policy(**{**model.policy, **(policy_overrides or {})})
+    scales = {}
+    for setting, part in model.settings.items():
+        if unknown := part.policy.keys() - {field.name for field in fields(Policy)}:
+            raise ValueError(f"the model's policy has unknown keys: {', '.join(sorted(unknown))}")
+        policy = Policy(**{**part.policy, **(policy_overrides or {})})
+        scales[setting] = RiskScale(policy, part.usual_risk, part.outcome)
     # A pass is too small to gain from threads, and they spin against other workers' cores.
     torch.set_num_threads(1)
-    return Engine(_open_scorer(model, device, cache_bytes), policy, model.name, model.usual_risk)
+    return Engine(_open_scorer(model, device, cache_bytes), scales, model.name)
 
 
 def probe(scorer: Scorer) -> None:
     """Score and explain a made-up chart, to show that the scorer itself works."""
     timeline = Timeline()
     timeline.insert(0, 0, 80)
-    scorer.queue(timeline, 0)
-    scorer.run()
-    scorer.explain([timeline])
+    for setting in get_args(CareSetting):
+        scorer.queue(timeline, 0, setting, None)
+        scorer.run()
+        scorer.explain([Subject(timeline, setting, None)])
     scorer.forget(timeline)
 
 
 def _open_scorer(model: Model, device: str, cache_bytes: int) -> Scorer:
-    kind = HistoryScorer if model.architecture == "bilstm" else StreamingScorer
     if device != "cpu" and torch.cuda.is_available():
         try:
-            scorer = kind(model, torch.device("cuda"), cache_bytes)
+            scorer = StreamingScorer(model, torch.device("cuda"), cache_bytes)
             probe(scorer)
         except RuntimeError as error:
             if device == "cuda":
@@ -65,4 +69,4 @@ def _open_scorer(model: Model, device: str, cache_bytes: int) -> Scorer:
             return scorer
     elif device == "cuda":
         raise ValueError("the device is set to cuda, but PyTorch finds no GPU; use auto or cpu")
-    return kind(model, torch.device("cpu"), cache_bytes)
+    return StreamingScorer(model, torch.device("cpu"), cache_bytes)

@@ -5,10 +5,9 @@ from chart.timeline import Timeline
 from chart.variables import BY_NAME, VARIABLES
 from cohort import read_cohort
 from cohort.options import ReadOptions
-from model.explain import explain
-from model.folder import load_model
+from model.interface import Subject
 from stream.engine.loading import open_engine
-from tests.support.patients import SEPTIC, WELL
+from tests.support.patients import SEPTIC, WELL, shared_engine
 
 
 def timeline_of(hours):
@@ -19,8 +18,12 @@ def timeline_of(hours):
     return timeline
 
 
+def explain(timelines, setting="icu"):
+    return shared_engine().scorer.explain([Subject(each, setting, 70) for each in timelines])
+
+
 def reasons(hours):
-    [found] = explain(load_model().network, [timeline_of(hours)])
+    [found] = explain([timeline_of(hours)])
     return {VARIABLES[reason.reading.variable].name: reason for reason in found}
 
 
@@ -42,11 +45,11 @@ def test_a_fever_that_has_just_broken_is_given_at_its_height():
 
 def test_reasons_do_not_depend_on_the_batch():
     charts = [{0: SEPTIC}, {}, {0: {"GCS": 4}}, {h: WELL if h < 65 else SEPTIC for h in range(70)}]
-    network, timelines = load_model().network, [*map(timeline_of, charts)] * 20
-    together = explain(network, timelines)
+    timelines = [*map(timeline_of, charts)] * 20
+    together = explain(timelines)
     assert [bool(found) for found in together[:4]] == [True, False, False, True]
     for timeline, found in zip(timelines, together, strict=True):
-        [alone] = explain(network, [timeline])
+        [alone] = explain([timeline])
         assert [reason.reading for reason in alone] == [reason.reading for reason in found]
         assert [r.share for r in alone] == pytest.approx([r.share for r in found], abs=0.002)
 

@@ -4,6 +4,7 @@ import torch
 
 from chart.variables import VARIABLES
 from cohort import read_cohort
+from model import reference
 from model.folder import load_model
 from model.training.charts import Charts, labelled_adults
 from model.training.student import predict
@@ -13,9 +14,9 @@ from tests.support.patients import SEPTIC, WELL, run_engine, vitals
 
 
 def test_training_reads_an_irregular_cohort_as_the_engine_does(irregular_file):
-    cohort, model = labelled_adults(read_cohort(irregular_file)), load_model()
+    cohort, model = labelled_adults(read_cohort(irregular_file)), load_model().settings["icu"]
     charts = Charts.of(cohort)
-    trained_on = model.risk(torch.from_numpy(predict(model.network, charts))).numpy()
+    trained_on = model.calibration.risk(torch.from_numpy(predict(model.network, charts))).numpy()
     served = replay(cohort, open_engine(device="cpu")).risk
     hour = cohort.events["time_ms"].to_numpy() // 3_600_000
     closes_hour = np.diff(cohort.events["stay"].to_numpy() * 1e7 + hour, append=0) != 0
@@ -25,7 +26,7 @@ def test_training_reads_an_irregular_cohort_as_the_engine_does(irregular_file):
 
 
 def test_stepping_equals_the_whole_sequence_for_any_values_and_gaps():
-    network, random = load_model().network, np.random.default_rng(0)
+    network, random = load_model().settings["icu"].network, np.random.default_rng(0)
     low, high = np.array([variable.possible for variable in VARIABLES]).T
     values = random.uniform(low, high, (40, 16, len(VARIABLES))).astype(np.float32)
     values[..., 1:][random.random(values[..., 1:].shape) < 0.7] = np.nan
@@ -35,8 +36,22 @@ def test_stepping_equals_the_whole_sequence_for_any_values_and_gaps():
     whole = network(network.features.over_hours(values, gaps), gaps)
     state = network.initial_state().repeat(16, 1)
     for hour, gap, expected in zip(values, gaps, whole, strict=True):
-        state, logits = network.step(state, hour, gap)
+        state, logits = network.step(state, hour, gap, None)
         assert logits.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_the_fast_step_equals_the_plain_one():
+    network, random = load_model().settings["icu"].network, np.random.default_rng(1)
+    low, high = np.array([variable.possible for variable in VARIABLES]).T
+    values = random.uniform(low, high, (50, 6, len(VARIABLES))).astype(np.float32)
+    values[random.random(values.shape) < random.choice([0.3, 0.9, 1], (50, 6, 1))] = np.nan
+    gaps = random.choice([1, 1, 2, 5, 30, 900], (50, 6)).astype(np.float32)
+    fast, plain = network.initial_state().repeat(6, 1), [reference.initial_state(network)] * 6
+    for hour, gap in zip(torch.from_numpy(values), torch.from_numpy(gaps), strict=True):
+        fast, logits = network.step(fast, hour, gap, None)
+        stays = zip(plain, hour, gap.tolist(), strict=True)
+        plain = [reference.step(network, *stay) for stay in stays]
+        assert logits.tolist() == pytest.approx([state.logit for state in plain], abs=1e-3)
 
 
 def test_hours_with_only_unknown_variables_change_no_risk():
@@ -46,7 +61,7 @@ def test_hours_with_only_unknown_variables_change_no_risk():
     risks, alerts, _ = run_engine([m for pair in zip(others, charted, strict=True) for m in pair])
     assert risks[1::2] == pytest.approx(plain, rel=1e-4)
     assert risks[2::2] == pytest.approx(plain[:2], rel=1e-4)
-    assert risks[0] < load_model().usual_risk
+    assert risks[0] < load_model().settings["icu"].usual_risk
     assert [alert.kind for alert in alerts] == ["raised"]
 
 

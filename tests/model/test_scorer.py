@@ -5,7 +5,7 @@ import torch
 
 from chart.clock import HOUR_MS
 from chart.timeline import Timeline
-from model import scorer as scorer_module
+from model import stepping
 from model.folder import load_model
 from model.scorer import StreamingScorer
 
@@ -18,7 +18,7 @@ def new_scorer(device="cpu"):
 
 def score(scorer, timeline, hour, variable=0, value=90):
     timeline.insert(round(hour * HOUR_MS), variable, value)
-    scorer.queue(timeline, round(hour * HOUR_MS))
+    scorer.queue(timeline, round(hour * HOUR_MS), "icu", 70)
 
 
 def random_risks(scorer, stays=20, hours=60):
@@ -35,26 +35,27 @@ def test_a_late_result_of_any_age_gives_the_risk_of_scoring_from_scratch():
     risks, timelines = random_risks(running := new_scorer())
     fresh = new_scorer()
     for timeline in timelines:
-        running.queue(timeline, None)
-        fresh.queue(timeline, None)
+        running.queue(timeline, None, "icu", 70)
+        fresh.queue(timeline, None, "icu", 70)
     assert running.run() == pytest.approx(fresh.run(), rel=1e-4)
     assert len(set(risks)) > 100
 
 
 def test_a_plan_that_outgrows_its_limit_and_its_pool_gives_the_same_risks(monkeypatch):
     expected, _ = random_risks(new_scorer())
-    monkeypatch.setattr(scorer_module, "_MAX_PLANNED_STEPS", 7)
+    monkeypatch.setattr(stepping, "_MAX_PLANNED_STEPS", 7)
     assert random_risks(new_scorer())[0] == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(("hours_late", "steps"), [(0, 1), (2, 3)])
 def test_the_work_of_an_event_does_not_grow_with_the_stay(hours_late, steps, monkeypatch):
     model, timeline, stepped = load_model(), Timeline(), []
-    scorer, step = StreamingScorer(model, torch.device("cpu")), model.network.step
+    network = model.settings["icu"].network
+    scorer, step = StreamingScorer(model, torch.device("cpu")), network.step
     for hour in range(720):
         score(scorer, timeline, hour)
     scorer.run()
-    monkeypatch.setattr(model.network, "step", lambda *a: stepped.append(len(a[0])) or step(*a))
+    monkeypatch.setattr(network, "step", lambda *a: stepped.append(len(a[0])) or step(*a))
     score(scorer, timeline, 719.5 - hours_late, LACTATE, 4)
     scorer.run()
     assert sum(stepped) == steps

@@ -35,9 +35,9 @@ def test_a_small_irregular_cohort_gives_a_model_that_works_on_other_stays(
     irregular_file, unseen, tmp_path
 ):
     assert train(irregular_file, tmp_path, "--epochs", "6").exit_code == 0
-    model = load_model(tmp_path)
+    model = load_model(tmp_path).settings["ward"]
     assert model.provenance["stays"] == 299  # without the child
-    assert set(model.deciles) == {"HR", "Temp", "Resp", "SBP", "GCS", "Magnesium"}
+    assert set(model.network.features.deciles) == {"HR", "Temp", "Resp", "SBP", "GCS", "Magnesium"}
     auroc, falsely_alerted = measure(unseen, tmp_path)
     assert auroc > 0.9
     assert falsely_alerted < 0.3
@@ -45,7 +45,7 @@ def test_a_small_irregular_cohort_gives_a_model_that_works_on_other_stays(
 
 def test_fine_tuning_learns_what_the_shipped_model_lacks(irregular_file, unseen, tmp_path):
     train(irregular_file, tmp_path, "--start-from", "shipped", "--epochs", "4")
-    assert load_model(tmp_path).provenance["started_from"] == load_model().name
+    assert load_model(tmp_path).settings["ward"].provenance["started_from"] == load_model().name
     assert measure(unseen, tmp_path)[0] > measure(unseen, None)[0] + 0.03
 
 

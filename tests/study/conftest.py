@@ -16,7 +16,7 @@ def _one_thread():
 
 @pytest.fixture(scope="session")
 def features():
-    return load_model().network.features
+    return load_model().settings["icu"].network.features
 
 
 @pytest.fixture(scope="session")

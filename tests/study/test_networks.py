@@ -6,9 +6,10 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from chart.variables import VARIABLES
 from model.features import DECILES
 from model.paper.events import BothWays, EventEmbedding, Histories, like_lengths
-from model.paper.network import PaperNetwork, PaperWidths
+from model.paper.network import PaperNetwork, PaperSpec
 from replay.study import networks
 
 KINDS = [
@@ -28,13 +29,14 @@ def batch(features):
     """The padding holds values like any others, so nothing can rely on its being empty."""
     torch.manual_seed(0)
     lengths = torch.tensor([1, 12, 5, 30])
-    values = features.knots.T[torch.randint(13, (30, 4))]
+    values = torch.full((30, 4, len(VARIABLES)), torch.nan)
+    values[..., features.ids] = features.knots.T[torch.randint(13, (30, 4))]
     values[..., 1:] = values[..., 1:].masked_fill(torch.rand_like(values[..., 1:]) < 0.7, torch.nan)
     return Histories(values, 2.0 * (lengths - 1 - torch.arange(30)[:, None]), lengths)
 
 
 def build(kind, features):
-    return kind(features, PaperWidths(8, 6)).eval().requires_grad_(False)
+    return kind(features, PaperSpec(8, 6)).eval().requires_grad_(False)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -68,7 +70,7 @@ def test_rates_follow_equations_5_and_6(features, batch):
 
 def test_a_value_counts_only_by_its_decile(features):
     embed, edges = EventEmbedding(features, 8), features.knots[0, DECILES].tolist()
-    values = torch.full((3, 1, features.count), torch.nan)
+    values = torch.full((3, 1, len(VARIABLES)), torch.nan)
     values[:, 0, 0] = torch.tensor([edges[-1] + 1, edges[-1] + 50, edges[-1] - 1])
     vectors, attention = embed(values)
     torch.testing.assert_close(vectors[:, 0], embed.table[[9, 9, 8]])

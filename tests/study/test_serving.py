@@ -13,10 +13,11 @@ from chart.clock import HOUR_MS
 from chart.timeline import Timeline
 from chart.variables import BY_NAME
 from model.folder import load_model
-from model.paper import scorer as scorer_module
+from model.interface import Subject
+from model.paper import runner as scorer_module
 from model.paper.events import MAX_STEPS
-from model.paper.scorer import HistoryScorer
 from model.paper.training import histories, predict
+from model.scorer import StreamingScorer
 from model.training.charts import Charts
 from replay.runner import replay
 from stream.engine.loading import open_engine
@@ -35,7 +36,7 @@ def folder(stays_file, tmp_path_factory):
 
 @pytest.fixture(params=DEVICES)
 def scorer(folder, request):
-    return HistoryScorer(load_model(folder), torch.device(request.param))
+    return StreamingScorer(load_model(folder), torch.device(request.param))
 
 
 def chart(pulses):
@@ -55,7 +56,8 @@ def test_replay_gives_the_risks_that_training_saw_and_finds_the_onsets(folder, c
     model, stays = load_model(folder), cohort.take(np.arange(1, 60))
     risks, charts = replay(stays, open_engine(folder, "cpu")).risk, Charts.of(stays)
     assert model.name.startswith("bilstm-")
-    expected = model.risk(torch.from_numpy(predict(model.network, charts))).numpy()
+    ward = model.settings["ward"]
+    expected = ward.calibration.risk(torch.from_numpy(predict(ward.network, charts))).numpy()
     assert risks == pytest.approx(expected, rel=1e-3)
     assert charts.outcomes.auroc(risks) > 0.9
 
@@ -110,7 +112,7 @@ def test_a_chart_with_nothing_that_the_network_knows_has_next_to_no_risk(scorer)
     timeline = Timeline()
     timeline.insert(0, GCS, 9)
     assert from_scratch(scorer, timeline) < 1e-4
-    assert scorer.explain([timeline]) == [[]]
+    assert scorer.explain([Subject(timeline, "ward", None)]) == [[]]
 
 
 def test_the_reasons_are_the_readings_with_the_highest_contribution_rates(scorer, folder, cohort):
@@ -118,8 +120,13 @@ def test_the_reasons_are_the_readings_with_the_highest_contribution_rates(scorer
     for event in stay.measurements():
         timeline.add(event.time_ms, event.variables, event.values)
     charts = Charts.of(stay)
-    rates = load_model(folder).network.trace(histories(charts, np.array([len(charts) - 1]))).rates
-    (reasons,) = scorer.explain([timeline])
+    rates = (
+        load_model(folder)
+        .settings["ward"]
+        .network.trace(histories(charts, np.array([len(charts) - 1])))
+        .rates
+    )
+    (reasons,) = scorer.explain([Subject(timeline, "ward", None)])
     assert sum(reason.share for reason in reasons) == pytest.approx(1, abs=0.06)
     for (_, variable, value, *_), share, *_ in reasons:
         own = rates[:, 0, variable]

@@ -1,4 +1,4 @@
-"""Scores timelines with the paper's network, which rereads the last 100 steps for every event."""
+"""Runs the paper's network, which rereads the last 100 steps for every event."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from chart.contribution import Contribution
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from model.explain import largest_shares
-from model.folder import Model
-from model.paper.events import MAX_STEPS, Histories, like_lengths
+from model.interface import Subject
+from model.paper.events import Histories, like_lengths
 from model.paper.network import PaperNetwork
 
 _MAX_QUEUED = 4096  # bounds the memory that waiting histories take
@@ -29,13 +29,10 @@ class _History(NamedTuple):
 _EMPTY = _History(np.empty(0, np.int64), np.empty((0, len(VARIABLES)), np.float32))
 
 
-class HistoryScorer:
-    def __init__(self, model: Model, device: torch.device, cache_bytes: int = 0) -> None:
-        """`cache_bytes` is unused: this scorer sets nothing aside ahead of use."""
-        assert isinstance(model.network, PaperNetwork)
-        self._model = model
-        self._known = np.flatnonzero(model.network.features.known.cpu().numpy())
-        self._network = model.network.to(device).eval()
+class HistoryRunner:
+    def __init__(self, network: PaperNetwork, device: torch.device) -> None:
+        self._known = network.features.read_ids
+        self._network = network.to(device).eval()
         self._device = device
         self.reset()
 
@@ -43,9 +40,9 @@ class HistoryScorer:
         self._histories: dict[Timeline, _History] = {}
         self._cached_bytes = 0
         self._queued: list[_History] = []
-        self._risks: list[float] = []
+        self._logits: list[float] = []
 
-    def queue(self, timeline: Timeline, changed_from_ms: int | None) -> None:
+    def queue(self, timeline: Timeline, changed_from_ms: int | None, age: float | None) -> None:
         history = self._histories.get(timeline, _EMPTY)
         self._cached_bytes -= history.values.nbytes
         if changed_from_ms is not None or history is _EMPTY:
@@ -56,13 +53,14 @@ class HistoryScorer:
         if len(self._queued) >= _MAX_QUEUED:
             self._execute()
 
-    def run(self) -> list[float]:
+    def run(self) -> np.ndarray:
         self._execute()
-        risks, self._risks = self._risks, []
-        return risks
+        logits, self._logits = self._logits, []
+        return np.array(logits)
 
     @torch.inference_mode()
-    def explain(self, timelines: Sequence[Timeline]) -> list[list[Contribution]]:
+    def explain(self, subjects: Sequence[Subject]) -> list[list[Contribution]]:
+        timelines = [subject.timeline for subject in subjects]
         histories = [self._refresh(_EMPTY, timeline, 0) for timeline in timelines]
         explained: list[list[Contribution]] = [[] for _ in timelines]
         for numbers, batch in self._batches(histories):
@@ -88,7 +86,8 @@ class HistoryScorer:
         if kept and len(hours) < len(old.hours):  # a retraction may bring older hours into view
             return self._refresh(_EMPTY, timeline, 0)
         values = np.concatenate([old.values[:kept], values[useful]])
-        return _History(hours[-MAX_STEPS:].copy(), values[-MAX_STEPS:].copy())
+        newest = slice(-self._network.spec.steps, None)
+        return _History(hours[newest].copy(), values[newest].copy())
 
     @torch.inference_mode()
     def _execute(self) -> None:
@@ -96,7 +95,7 @@ class HistoryScorer:
         logits = torch.full((len(queued),), _NO_DATA_LOGIT)
         for numbers, batch in self._batches(queued):
             logits[numbers] = self._network(batch).cpu()
-        self._risks += self._model.risk(logits).tolist()
+        self._logits += logits.tolist()
 
     def _batches(self, histories: list[_History]) -> Iterator[tuple[list[int], Histories]]:
         lengths = np.array([len(history.hours) for history in histories], np.int64)
