@@ -276,6 +276,12 @@ VARIABLES: tuple[Variable, ...] = (
         normal=(0, 0),
         bedside=True,
     ),
+    # 1 on supplemental oxygen and 0 on room air, for charts that give no flow.
+    Variable(
+        40, "OnOxygen", "supplemental oxygen", "{score}", decimals=0, possible=(0, 1),
+        normal=(0, 0),
+        bedside=True,
+    ),
 )
 # fmt: on
 

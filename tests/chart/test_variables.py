@@ -51,6 +51,17 @@ def test_an_unusable_value_is_refused_with_its_reason(name, value, unit, reason)
     assert refusal.value.reason == reason
 
 
+def test_every_variable_keeps_its_id():
+    """Stored histories hold these ids. Add a new variable at the end."""
+    in_order_of_id = (
+        "HR O2Sat Temp SBP MAP DBP Resp EtCO2 BaseExcess HCO3 FiO2 pH PaCO2 SaO2 AST BUN"
+        " Alkalinephos Calcium Chloride Creatinine Bilirubin_direct Glucose Lactate Magnesium"
+        " Phosphate Potassium Bilirubin_total TroponinI Hct Hgb PTT WBC Fibrinogen Platelets GCS"
+        " O2Flow AVPU Neutrophils TriageLevel Ambulance OnOxygen"
+    )
+    assert [(v.id, v.name) for v in VARIABLES] == list(enumerate(in_order_of_id.split()))
+
+
 def test_a_trip_through_fahrenheit_changes_no_temperature():
     temperature = BY_NAME["Temp"]
     for tenths in range(300, 430):
