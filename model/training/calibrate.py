@@ -24,10 +24,15 @@ def require_enough(outcomes: Outcomes, times: int = 1) -> None:
     cases = foreseeable_cases(outcomes)
     controls = len(np.unique(outcomes.stay[outcomes.controls[outcomes.stay]]))
     if cases < times * MIN_CASES or controls < times * MIN_CONTROLS:
+        septic = (
+            "sepsis"
+            if outcomes.outcome == "diagnosis"
+            else f"a measurement in the {HORIZON_HOURS} hours before an onset in their first"
+            f" {WINDOW_HOURS} hours"
+        )
         raise UnusableError(
             "too_few_stays",
-            f"this needs at least {times * MIN_CASES} adult stays with a measurement in the"
-            f" {HORIZON_HOURS} hours before an onset in their first {WINDOW_HOURS} hours, and"
+            f"this needs at least {times * MIN_CASES} adult stays with {septic}, and"
             f" {times * MIN_CONTROLS} without sepsis; the cohort has {cases} and {controls}",
         )
 
@@ -35,16 +40,15 @@ def require_enough(outcomes: Outcomes, times: int = 1) -> None:
 def calibrate(logits: np.ndarray, outcomes: Outcomes, unseen: bool) -> Calibration:
     """Makes the mean risk equal the observed rate. Only unseen stays can tell the slope."""
     logits, positive = logits[outcomes.judged].astype(float), outcomes.positive[outcomes.judged]
-    slope = 1.0
+    weights, slope = outcomes.weights[outcomes.judged], 1.0
     if unseen and foreseeable_cases(outcomes) >= _CASES_FOR_A_SLOPE:
         fitted = LogisticRegression(C=np.inf, solver="newton-cholesky")
-        slope = float(np.clip(fitted.fit(logits[:, None], positive).coef_[0, 0], *_SLOPES))
-    intercept = brentq(
-        lambda shift: expit(slope * logits + shift).mean() - positive.mean(), -50, 50
-    )
+        fitted.fit(logits[:, None], positive, sample_weight=weights)
+        slope = float(np.clip(fitted.coef_[0, 0], *_SLOPES))
+    intercept = brentq(lambda shift: weights @ (expit(slope * logits + shift) - positive), -50, 50)
     return Calibration(slope, round(intercept, 6))
 
 
 def usual_and_deciles(risks: np.ndarray, outcomes: Outcomes) -> tuple[float, list[float]]:
     deciles = np.quantile(risks[outcomes.judged], np.arange(1, 10) / 10)
-    return float(outcomes.positive[outcomes.judged].mean()), deciles.tolist()
+    return float(np.average(outcomes.positive, weights=outcomes.weights)), deciles.tolist()
