@@ -1,6 +1,7 @@
 """Events as the engine takes them and as history stores them: checked and converted.
 
-These classes are part of the stored format, field order included. Add fields at the end.
+These classes are part of the stored format. A new field needs a default. Events are stored by
+position, to stay compact, so theirs go at the end; a release that lacks one refuses the record.
 """
 
 from typing import Literal
@@ -18,7 +19,7 @@ ADULT_AGE = 18  # younger patients are not scored
 ANY_VARIABLE = 255  # in a retraction that names only a result's id
 
 
-class Detail(Struct, frozen=True, array_like=True, gc=False):
+class Detail(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """What an observation says beyond its value."""
 
     result: int = 0  # a 64-bit hash of the result's id; 0 where it has none
@@ -30,7 +31,7 @@ class Detail(Struct, frozen=True, array_like=True, gc=False):
 PLAIN = Detail()
 
 
-class Measurements(Struct, tag=0, array_like=True, gc=False):
+class Measurements(Struct, tag=0, array_like=True, forbid_unknown_fields=True, gc=False):
     """Observations made at one time, as parallel columns."""
 
     encounter_id: str
@@ -45,7 +46,7 @@ class Measurements(Struct, tag=0, array_like=True, gc=False):
     received_ms: int | None = None  # None where it is not known
 
 
-class AdtEvent(Struct, tag=1, array_like=True, gc=False):
+class AdtEvent(Struct, tag=1, array_like=True, forbid_unknown_fields=True, gc=False):
     """An admission, update, discharge, reopening, cancellation or merge."""
 
     encounter_id: str
@@ -61,7 +62,7 @@ class AdtEvent(Struct, tag=1, array_like=True, gc=False):
     received_ms: int | None = None  # None where it is not known
 
 
-class NotSepsisEvent(Struct, tag=3, array_like=True, gc=False):
+class NotSepsisEvent(Struct, tag=3, array_like=True, forbid_unknown_fields=True, gc=False):
     """A clinician's answer that an episode is not sepsis."""
 
     encounter_id: str

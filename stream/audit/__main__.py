@@ -48,6 +48,10 @@ def audit(
         f" {result.differing_alerts} of {result.stored_alerts} alerts differ from what is stored.",
         file=sys.stderr,
     )
+    if count := result.inherited_alerts:
+        print(f"An earlier release decided {count} more, shown as stored.", file=sys.stderr)
+    if count := stored.entries[0].first:
+        print(f"Its first {count} events have expired, so results may differ.", file=sys.stderr)
     raise typer.Exit(1 if result.differing_risks or result.differing_alerts else 0)
 
 

@@ -22,6 +22,7 @@ _ROUNDING = 1e-3  # relative; batches of other sizes add up floats in another or
 class Reproduction:
     steps: list[dict[str, Any]] = field(default_factory=list)
     stored_alerts: int = 0
+    inherited_alerts: int = 0  # beside those
     differing_risks: int = 0
     differing_alerts: int = 0
 
@@ -35,20 +36,32 @@ def reproduce(entries: Sequence[Entry], engines: Sequence[Engine]) -> Reproducti
     alerts: list[Alert] = []
     engine = engines[0]
     engine.scorer.reset()
-    for entry in entries:
+    # Up to a checkpoint, an earlier release's rules decided the alerts: only risks can be compared.
+    inherited = max((n for n, entry in enumerate(entries, 1) if entry.checkpoint), default=0)
+    for number, entry in enumerate(entries):
         if engine is not by_model[entry.model]:
             engine = by_model[entry.model]
             engine.scorer.reset()
-        for event, stored_risk in zip(entry.events, entry.risks, strict=True):
+        for sequence, (event, stored_risk) in enumerate(
+            zip(entry.events, entry.risks, strict=True), entry.first
+        ):
             # The other side of a merge has a history of its own.
             alone = replace(event, into=None) if isinstance(event, AdtEvent) else event
             outcome = engine.process([alone], encounters)
-            alerts += outcome.alerts
+            decided = outcome.alerts if number >= inherited else []
+            alerts += decided
             risk = outcome.risks[0]
             result.differing_risks += not _agree(risk, stored_risk)
             scores = {"model": entry.model, "stored_risk": stored_risk, "risk": risk}
-            result.steps.append(_describe(event) | scores | {"alerts": outcome.alerts})
-    stored = _decisions([alert for entry in entries for alert in entry.alerts])
+            result.steps.append(
+                {"sequence": sequence} | _describe(event) | scores | {"alerts": decided}
+            )
+        if number < inherited:
+            result.steps[-1]["alerts"] = entry.alerts
+            result.inherited_alerts += len(entry.alerts)
+        if (state := entry.checkpoint) is not None:
+            encounters[state.encounter_id].state = state
+    stored = _decisions([alert for entry in entries[inherited:] for alert in entry.alerts])
     result.stored_alerts = len(stored)
     reproduced = _decisions(alerts)
     result.differing_alerts = max(len(stored - reproduced), len(reproduced - stored))
@@ -68,6 +81,8 @@ def _decisions(alerts: Sequence[Alert]) -> set[str]:
 
 def _describe(event: HistoryEvent) -> dict[str, Any]:
     described: dict[str, Any] = {"time": to_datetime(event.time_ms)}
+    if received_ms := getattr(event, "received_ms", None):
+        described["received"] = to_datetime(received_ms)
     if isinstance(event, Measurements):
         details = event.details or [PLAIN] * len(event.variables)
         described["observations"] = [
@@ -80,7 +95,7 @@ def _describe(event: HistoryEvent) -> dict[str, Any]:
             for variable, value, detail in zip(event.variables, event.values, details, strict=True)
         ]
     elif isinstance(event, AdtEvent):
-        described |= {k: v for k, v in asdict(event).items() if v is not None and k != "time_ms"}
+        described |= {k: v for k, v in asdict(event).items() if v is not None and k[-3:] != "_ms"}
     else:
         described["merged_from"] = event.source.encounter_id
         described["measurements"] = [_describe(part) for part in event.measurements]

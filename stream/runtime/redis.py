@@ -41,7 +41,7 @@ def check_format(client: Any, key: str, version: int, mark_seconds: int | None =
     if stored not in (None, b"%d" % version):
         raise CannotRunError(
             f"{key} in Redis is {stored.decode(errors='replace')}, and this release reads format"
-            f" {version}; upgrade it, or use another SEPSIS_NAMESPACE"
+            f" {version}; a worker upgrades an older one, and a newer one needs a newer release"
         )
     if mark_seconds:
         client.set(key, version, ex=mark_seconds)

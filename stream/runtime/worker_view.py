@@ -24,11 +24,11 @@ class _Whereabouts(msgspec.Struct):
     bed: str | None = None
 
 
-def _decode(packed: bytes) -> _Whereabouts:
-    state = msgspec.msgpack.decode(packed)
-    if isinstance(state, list):
-        return _Whereabouts(state[4], state[10], state[11])
-    return msgspec.convert(state, _Whereabouts)
+class _Record(msgspec.Struct):
+    state: _Whereabouts
+
+
+_decode = msgspec.msgpack.Decoder(_Record).decode
 
 
 class WorkerView:
@@ -48,7 +48,7 @@ class WorkerView:
         """Where these patients are now, through any merges, for those whose ward is known."""
         places, survivors = {}, {}
         for encounter_id, packed in zip(encounter_ids, self._packed(encounter_ids), strict=True):
-            found = _decode(packed[VERSION_BYTES:]) if packed else _Whereabouts()
+            found = _decode(packed[VERSION_BYTES:]).state if packed else _Whereabouts()
             if found.merged_into:
                 survivors[encounter_id] = found.merged_into
             elif found.ward:
@@ -57,5 +57,5 @@ class WorkerView:
         return places | {old: later[new] for old, new in survivors.items() if new in later}
 
     def _packed(self, encounter_ids: Collection[str]) -> list[bytes | None]:
-        keys = [f"{self.prefix}state:{encounter_id}" for encounter_id in encounter_ids]
+        keys = [f"{self.prefix}encounter:{encounter_id}" for encounter_id in encounter_ids]
         return self.client.mget(keys) if keys else []

@@ -1,7 +1,8 @@
 """What is stored for an encounter, and what a store must do with it."""
 
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -9,28 +10,44 @@ import msgspec
 from msgspec import Struct
 
 from alerts.record import Alert
-from stream.engine.encounter import EncounterState, HistoryEvent
-from stream.runtime.errors import StoreUnavailableError as StoreUnavailableError
+from chart.events import ANY_VARIABLE, Measurements
+from chart.variables import VARIABLES
+from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
+from stream.runtime.errors import CannotRunError
 from stream.runtime.message import Message
 from stream.runtime.worker_view import VERSION_BYTES
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 NO_VERSION = b""
 
+_KNOWN_VARIABLES = bytes([*(variable.id for variable in VARIABLES), ANY_VARIABLE])
 
-class Entry(Struct, array_like=True):
+
+class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """What one write adds to an encounter's history: events in arrival order, and their results."""
 
     model: str
     events: list[HistoryEvent]
     risks: list[float | None]
-    alerts: list[Alert]
+    alerts: list[Alert] = []
+    first: int = 0  # the first event's sequence number, which counts from the encounter's start
+    checkpoint: EncounterState | None = None  # the state after it, if other rules decided that
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self.events)
+
+
+class _Record(Struct, forbid_unknown_fields=True, gc=False):
+    state: EncounterState
+    event_count: int  # it outlives the history, so no sequence number is used twice
 
 
 class Stored(NamedTuple):
     version: bytes  # random, and new with each write
     state: EncounterState
     entries: list[Entry]
+    event_count: int = 0
 
 
 class Change(NamedTuple):
@@ -39,19 +56,11 @@ class Change(NamedTuple):
     entry: Entry
 
 
-class Listing(NamedTuple):
-    """A change to the index by ward. The empty name stands for an unknown ward."""
-
-    encounter_id: str
-    old_ward: str | None
-    new_ward: str | None
-
-
 @dataclass
 class Write:
     version: bytes = field(default_factory=lambda: secrets.token_bytes(VERSION_BYTES))
     changes: list[Change] = field(default_factory=list)
-    listings: list[Listing] = field(default_factory=list)
+    listings: dict[str, bool] = field(default_factory=dict)  # by encounter: whether it is open
     outgoing: list[Message] = field(default_factory=list)
     # By partition name, the offset of the next record to read.
     follows_offsets: Mapping[str, int | None] = field(default_factory=dict)
@@ -77,7 +86,7 @@ class Store(Protocol):
         """Store all of it or none of it. `outgoing` joins the outbox under the write's version."""
 
     def open_encounters(self) -> list[str]:
-        """Their ids, on every ward at one moment. One that expired may linger for a day."""
+        """Their ids. One that expired may linger for a day."""
 
     def states(self, ids: Sequence[str]) -> list[Stored]:
         """Those that exist, without their history."""
@@ -92,10 +101,43 @@ class Store(Protocol):
 
 
 encode = msgspec.msgpack.Encoder().encode
-_decode_state = msgspec.msgpack.Decoder(EncounterState).decode
-decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_record = msgspec.msgpack.Decoder(_Record).decode
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
-def decode(packed: bytes, entries: Sequence[bytes]) -> Stored:
-    version, state = packed[:VERSION_BYTES], _decode_state(packed[VERSION_BYTES:])
-    return Stored(version, state, [decode_entry(entry) for entry in entries])
+def pack(version: bytes, state: EncounterState, event_count: int) -> bytes:
+    return version + encode(_Record(state, event_count))
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """To go on past a record that is not understood would lose a part of it, or a patient."""
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        raise CannotRunError(
+            f"Redis holds a record that this release cannot read ({error}). If a newer release"
+            " has run in this namespace, run that one; otherwise see docs/runbook.md"
+        ) from None
+
+
+def decode(packed: bytes, entries: Sequence[bytes] = ()) -> Stored:
+    with decoding():
+        record = _decode_record(packed[VERSION_BYTES:])
+    history = decode_entries(entries) if entries else []
+    return Stored(packed[:VERSION_BYTES], record.state, history, record.event_count)
+
+
+def decode_entries(packed: Sequence[bytes]) -> list[Entry]:
+    with decoding():
+        entries = list(map(_decode_entry, packed))
+        variables = b"".join(
+            part.variables
+            for entry in entries
+            for event in entry.events
+            for part in (event.measurements if type(event) is MergeEvent else (event,))
+            if type(part) is Measurements
+        )
+        if unknown := variables.translate(None, _KNOWN_VARIABLES):
+            raise msgspec.ValidationError(f"no variable has the id {unknown[0]}")
+    return entries

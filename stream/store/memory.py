@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 from chart.clock import now_ms
 from stream.runtime.worker_view import VERSION_BYTES
-from stream.store.format import Entry, Stored, Write, decode, decode_entry, encode
+from stream.store.format import Entry, Stored, Write, decode, decode_entries, encode, pack
 
 
 class MemoryStore:
     def __init__(self) -> None:
         self._states: dict[str, bytes] = {}
         self._histories: defaultdict[str, list[bytes]] = defaultdict(list)
-        self._wards: dict[str, str] = {}
+        self._open: dict[str, bool] = {}
 
     def load(self, ids: Collection[str]) -> dict[str, Stored]:
         return {
@@ -27,25 +27,21 @@ class MemoryStore:
     def write(self, write: Write) -> None:
         for _, state, entry in write.changes:
             self._histories[state.encounter_id].append(encode(entry))
-            self._states[state.encounter_id] = write.version + encode(state)
-        for name, _, ward in write.listings:
-            if ward is None:
-                self._wards.pop(name, None)
-            else:
-                self._wards[name] = ward
+            self._states[state.encounter_id] = pack(write.version, state, entry.end)
+        self._open.update(write.listings)
 
     def open_encounters(self) -> list[str]:
-        return list(self._wards)
+        return [name for name, is_open in list(self._open.items()) if is_open]
 
     def states(self, ids: Sequence[str]) -> list[Stored]:
-        return [decode(self._states[name], ()) for name in ids if name in self._states]
+        return [decode(self._states[name]) for name in ids if name in self._states]
 
     def history_lengths(self, ids: Sequence[str]) -> list[int]:
         return [len(self._histories[name]) for name in ids]
 
     def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
         return [
-            list(map(decode_entry, self._histories[name][span.start : span.stop]))
+            decode_entries(self._histories[name][span.start : span.stop])
             for name, span in spans.items()
         ]
 

@@ -1,7 +1,6 @@
 """The store on Redis. docs/operations.md lists its keys."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import compress
@@ -9,11 +8,12 @@ from itertools import compress
 import msgspec
 
 from chart.clock import expiry_seconds, now_ms
-from stream.runtime.errors import CannotRunError
+from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.message import Message
 from stream.runtime.redis import check_format, reaching_redis
 from stream.runtime.settings import Settings
 from stream.runtime.worker_view import VERSION_BYTES, WorkerView
+from stream.store import migration
 from stream.store.format import (
     LAYOUT_VERSION,
     EncounterChangedError,
@@ -22,8 +22,9 @@ from stream.store.format import (
     Stored,
     Write,
     decode,
-    decode_entry,
+    decode_entries,
     encode,
+    pack,
 )
 
 _WORDS_A_COMMAND = 2000  # Lua can pass on only so many
@@ -37,6 +38,11 @@ class RedisStore(WorkerView):
         self._settings = settings
         self._script = (files("stream.store") / "write.lua").read_bytes()
 
+    def upgrade(self) -> Iterator[int]:
+        """Bring an older layout up to date. Yields the count of encounters after each step."""
+        with reaching_redis():
+            yield from migration.upgrade(self.client, self.prefix)
+
     @reaching_redis()
     def check(self) -> None:
         """Refuse a Redis that would drop histories, or that holds another layout."""
@@ -49,7 +55,7 @@ class RedisStore(WorkerView):
     def load(self, ids: Collection[str]) -> dict[str, Stored]:
         ids = list(compress(ids, self.versions(list(ids))))  # a cheap way past the new ones
         pipeline = self.client.pipeline(transaction=True)
-        pipeline.mget([self._key("state", name) for name in ids])
+        pipeline.mget([self._key("encounter", name) for name in ids])
         for name in ids:
             pipeline.lrange(self._key("history", name), 0, -1)
         states, *histories = pipeline.execute() if ids else [[]]
@@ -69,12 +75,8 @@ class RedisStore(WorkerView):
         words: list[str | bytes | int] = [self.prefix, LAYOUT_VERSION, keep_seconds]
         words += (json.dumps(follows), len(write.changes))
         for version, state, entry in write.changes:
-            words += (
-                state.encounter_id,
-                version,
-                write.version + encode(state),
-                encode(entry),
-            )
+            packed = pack(write.version, state, entry.end)
+            words += (state.encounter_id, version, packed, encode(entry))
         for command in self._commands(write):
             words += (len(command), *command)
         match self._call(("EVAL", self._script, 0, *words), write.on_sent):
@@ -83,8 +85,7 @@ class RedisStore(WorkerView):
             case b"encounter":
                 raise EncounterChangedError
             case b"layout":
-                self.check()
-                raise OffsetMovedError
+                raise OffsetMovedError  # whoever resumes looks at the layout first
 
     def _call(self, command: _Command, on_sent: Callable[[], None] | None) -> object:
         connection = self.client.connection_pool.get_connection()
@@ -109,23 +110,19 @@ class RedisStore(WorkerView):
                 name, days = state.encounter_id, self._settings.discharged_days
                 yield "EXPIRE", self._key("history", name), expiry_seconds(days)
                 days = max(days, self._settings.marker_days)
-                yield "EXPIRE", self._key("state", name), expiry_seconds(days)
+                yield "EXPIRE", self._key("encounter", name), expiry_seconds(days)
 
-        # An index member's score is its expiry. The worker lists an encounter anew once a day.
+        # A member's score is its expiry. The worker lists an encounter anew once a day.
         now, keep_seconds = now_ms() // 1000, expiry_seconds(self._settings.idle_days + 1)
-        by_ward: defaultdict[str, list[str]] = defaultdict(list)
-        for name, old_ward, new_ward in write.listings:
-            if old_ward is not None and old_ward != new_ward:
-                yield "ZREM", self._key("ward", old_ward), name
-            if new_ward is not None:
-                by_ward[new_ward].append(name)
-        indexes = {self._key("ward", ward): names for ward, names in by_ward.items()}
-        if by_ward:
-            indexes[self.prefix + "wards"] = list(by_ward)
-        for key, members in indexes.items():
-            scored = [word for member in members for word in (str(now + keep_seconds), member)]
-            for start in range(0, len(scored), _WORDS_A_COMMAND):
-                yield "ZADD", key, *scored[start : start + _WORDS_A_COMMAND]
+        key, scored = self.prefix + "open", []
+        for name, is_open in write.listings.items():
+            if is_open:
+                scored += [str(now + keep_seconds), name]
+            else:
+                yield "ZREM", key, name
+        for start in range(0, len(scored), _WORDS_A_COMMAND):
+            yield "ZADD", key, *scored[start : start + _WORDS_A_COMMAND]
+        if scored:
             yield "ZREMRANGEBYSCORE", key, "-inf", now
             yield "EXPIRE", key, keep_seconds
 
@@ -154,14 +151,15 @@ class RedisStore(WorkerView):
 
     @reaching_redis()
     def open_encounters(self) -> list[str]:
-        pipeline = self.client.pipeline()  # one moment, or a patient who moves could be missed
-        for ward in self.wards():
-            pipeline.zrangebyscore(self._key("ward", ward), now_ms() // 1000, "+inf")
-        return list({name.decode() for names in pipeline.execute() for name in names})
+        # Half upgraded, it would look like a hospital with fewer patients.
+        if self.client.get(self.prefix + "layout") not in (None, b"%d" % LAYOUT_VERSION):
+            raise StoreUnavailableError("Redis holds another layout")
+        listed = self.client.zrangebyscore(self.prefix + "open", now_ms() // 1000, "+inf")
+        return [name.decode() for name in listed]
 
     @reaching_redis()
     def states(self, ids: Sequence[str]) -> list[Stored]:
-        return [decode(state, ()) for state in self._packed(ids) if state]
+        return [decode(state) for state in self._packed(ids) if state]
 
     @reaching_redis()
     def history_lengths(self, ids: Sequence[str]) -> list[int]:
@@ -175,17 +173,7 @@ class RedisStore(WorkerView):
         pipeline = self.client.pipeline(transaction=False)
         for name, span in spans.items():
             pipeline.lrange(self._key("history", name), span.start, span.stop - 1)
-        return [list(map(decode_entry, entries)) for entries in pipeline.execute()]
-
-    def wards(self) -> list[str]:
-        return sorted(self._members(self.prefix + "wards"))
-
-    def on_ward(self, ward: str) -> list[str]:
-        return self._members(self._key("ward", ward))
-
-    @reaching_redis()
-    def _members(self, key: str) -> list[str]:
-        return [name.decode() for name in self.client.zrangebyscore(key, now_ms() // 1000, "+inf")]
+        return [decode_entries(entries) for entries in pipeline.execute()]
 
     def _key(self, kind: str, name: str) -> str:
         return f"{self.prefix}{kind}:{name}"

@@ -5,7 +5,7 @@
 -- and history entry. The rest are plain commands, each behind its count of words.
 local prefix, layout, keep_seconds = ARGV[1], ARGV[2], ARGV[3]
 local first, last = 6, 5 + 4 * tonumber(ARGV[5])
-local state_prefix, history_prefix = prefix .. 'state:', prefix .. 'history:'
+local state_prefix, history_prefix = prefix .. 'encounter:', prefix .. 'history:'
 local call = redis.call
 
 local stored_layout = call('GET', prefix .. 'layout')

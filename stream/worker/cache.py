@@ -17,8 +17,8 @@ _ENCOUNTER_BYTES = 3500  # measured, for one with no readings
 class CacheEntry:
     encounter: Encounter
     version: bytes
-    listed_ward: str | None
-    listed_day: int = 0
+    event_count: int
+    listed_day: int | None = 0  # when it was last listed as open; None once it is unlisted
     size_bytes: int = 0
     adopted: Sequence[Alert] = ()  # to be put back into history with the next write
 
@@ -88,11 +88,9 @@ class EncounterCache:
         self.drop([name for name, version in versions if version != self._held[name].version])
 
     def _restore(self, name: str, stored: Stored | None) -> CacheEntry:
-        version, state, entries = stored or (NO_VERSION, EncounterState(name), [])
+        version, state, entries, event_count = stored or (NO_VERSION, EncounterState(name), [], 0)
         encounter = Encounter(state, (event for entry in entries for event in entry.events))
         if not encounter.chart.timeline:  # a marker outlives its history
             state.score = state.measured_ms = None
         adopted = state.adopt(self._published.get(name, ())) or ()
-        return CacheEntry(
-            encounter, version, state.listed_ward if stored else None, adopted=adopted
-        )
+        return CacheEntry(encounter, version, event_count, adopted=adopted)

@@ -7,7 +7,7 @@ from chart.clock import DAY_MS, now_ms, to_datetime
 from chart.events import AdtEvent, Event
 from stream.engine.engine import BatchResult, Engine
 from stream.runtime.message import Message
-from stream.store.format import Change, EncounterChangedError, Entry, Listing, Store, Write
+from stream.store.format import Change, EncounterChangedError, Entry, Store, Write
 from stream.worker.cache import CacheEntry, EncounterCache
 
 # A conflict costs a whole batch. After one, versions are checked beforehand for this many.
@@ -45,8 +45,10 @@ class BatchProcessor:
             if isinstance(error, EncounterChangedError):
                 self._wary_batches = _WARY_BATCHES
             raise
-        for change in write.changes:
-            held[change.state.encounter_id].version = write.version
+        for _, state, entry in write.changes:
+            item = held[state.encounter_id]
+            item.version = write.version
+            item.event_count += len(entry.events)
         self.cache.trim(held.values())
         return result, write
 
@@ -69,12 +71,11 @@ class BatchProcessor:
                 continue
             item = held[name]
             state = item.encounter.state
-            entries[name] = entry = Entry(model, [event], [risk], [*item.adopted])
+            entries[name] = entry = Entry(model, [event], [risk], [*item.adopted], item.event_count)
             item.adopted = ()
             write.changes.append(Change(item.version, state, entry))
-            if (ward := state.listed_ward) != item.listed_ward or today != item.listed_day:
-                write.listings.append(Listing(name, item.listed_ward, ward))
-                item.listed_ward, item.listed_day = ward, today
+            if (day := today if state.status == "active" else None) != item.listed_day:
+                write.listings[name], item.listed_day = day is not None, day
         for alert in result.alerts:
             alert.emitted_at = to_datetime(time_ms)
             entries[alert.encounter_id].alerts.append(alert)

@@ -153,6 +153,7 @@ class Worker:
     async def _resume(self, reader: Reader) -> None:
         """Start from what Redis holds, trusting nothing in memory."""
         await self._batches.discard()
+        await self._upgrade()
         await asyncio.to_thread(self._store.check)
         for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
             await self._publish(version, messages)
@@ -169,6 +170,15 @@ class Worker:
             await asyncio.to_thread(self._store.write, write)
             self._offsets.update(moved)
         self._reported_at = time.monotonic() - _REPORT_SECONDS / 2  # once brokers have answered
+
+    async def _upgrade(self) -> None:
+        steps, count = self._store.upgrade(), 0
+        while taken := await asyncio.to_thread(next, steps, 0):
+            count += taken
+            self._health.note_progress()
+            self._health.waiting_for = "upgrade"
+        if count:
+            log.info("upgraded_redis", encounters=count)
 
     async def _published_alerts(self) -> dict[str, list[Alert]]:
         """What has gone out, so that an episode which Redis has lost is not raised again."""

@@ -29,11 +29,11 @@ def test_a_septic_patient_is_alerted_on_and_a_discharge_clears_it(cluster):
     assert alert["emitted_at"] > alert["time"]
     assert "ED bed 12" in alert["summary"]
     assert {"variable", "value", "unit", "time", "share"} <= alert["contributors"][0].keys()
-    assert cluster.store.on_ward("ED") == ["A"]
+    assert cluster.store.open_encounters() == ["A"]
 
     cluster.send("encounters", [movement("A", 3, "discharge")])
     assert kinds(cluster, "A") == ["raised", "discharged"]
-    assert cluster.store.on_ward("ED") == []
+    assert cluster.store.open_encounters() == []
     assert worker.metric("sepsis_alerts_total", kind="raised") == 1
     assert worker.metric("sepsis_records_total") == 5
     assert worker.metric("sepsis_drift_samples_total", variable="HR", band="over") == 2
@@ -130,8 +130,8 @@ def test_everything_about_an_encounter_expires(cluster):
         if client.ttl(key) >= 0 or not key.endswith((b":layout", b":offsets", b":current"))
     }
     assert days == {
-        **{"state:A": 30, "history:A": 30, "state:B": 90, "history:B": 7},
-        **{"ward:ED": 31, "wards": 31},
+        **{"encounter:A": 30, "history:A": 30, "encounter:B": 90, "history:B": 7},
+        "open": 31,
     }
 
 
@@ -147,8 +147,9 @@ def test_a_cache_too_small_for_the_ward_changes_no_result(cluster):
 
 def test_a_new_model_in_mid_stay_raises_no_open_episode_again_and_can_be_audited(cluster, tmp_path):
     shipped = load_model()
-    slope, intercept = shipped.calibration.slope, shipped.calibration.intercept
-    save_model(new := replace(shipped, calibration=Calibration(slope, intercept + 0.1)), tmp_path)
+    ward = shipped.settings["ward"]
+    bolder = Calibration(ward.calibration.slope, ward.calibration.intercept + 0.1)
+    save_model(new := shipped.with_settings({"ward": replace(ward, calibration=bolder)}), tmp_path)
     worker = cluster.start_worker()
     cluster.send("vitals", [vitals("A", hour, SEPTIC) for hour in (1, 2)])
     cluster.wait_until_scored()

@@ -38,7 +38,7 @@ def test_sigterm_under_load_exits_in_time_and_loses_nothing(cluster):
     messages = ward_messages(beds=1200)
     cluster.send("vitals", messages)
     worker = cluster.start_worker(wait=False)
-    wait_for(lambda: cluster.store.wards())
+    wait_for(lambda: cluster.store.open_encounters())
     worker.popen.terminate()
     assert worker.popen.wait(timeout=5) == 0
     cluster.start_worker()

@@ -8,6 +8,7 @@ from chart.variables import BY_NAME
 from model.scorer import StreamingScorer
 from stream.app import app
 from stream.runtime.kafka import Publisher
+from stream.store import migration
 from stream.store.redis import RedisStore
 
 __all__ = ["app"]
@@ -16,6 +17,7 @@ FAULT = os.environ["FAULT"]
 POISON_PULSE = 333.3
 
 write, publish, note_published = RedisStore.write, Publisher.publish, RedisStore.note_published
+upgrade = RedisStore.upgrade
 queue, run = StreamingScorer.queue, StreamingScorer.run
 
 
@@ -45,8 +47,14 @@ def faulty_note_published(self, version):
     die_at("before_kafka_commit")
 
 
-def faulty_queue(self, timeline, changed_from_ms):
-    queue(self, timeline, changed_from_ms)
+def faulty_upgrade(self):
+    for count in upgrade(self):
+        die_at("during_upgrade")
+        yield count
+
+
+def faulty_queue(self, timeline, *rest):
+    queue(self, timeline, *rest)
     pulse = timeline.newest_hour()[BY_NAME["HR"].id]
     if FAULT == "poison" and round(pulse, 1) == POISON_PULSE:
         raise RuntimeError(f"cannot score a pulse of {POISON_PULSE}")
@@ -60,4 +68,5 @@ def faulty_run(self):
 
 RedisStore.write, RedisStore.note_published = faulty_write, faulty_note_published
 StreamingScorer.queue, StreamingScorer.run = faulty_queue, faulty_run
-Publisher.publish = faulty_publish
+Publisher.publish, RedisStore.upgrade = faulty_publish, faulty_upgrade
+migration.ENCOUNTERS_A_STEP = 5

@@ -31,7 +31,7 @@ def assert_undisturbed(cluster, messages, reordered=()):
     published = distinct_alerts(cluster)
     for name, events in sent.items():
         arrange = Counter if name in reordered else list
-        _, state, entries = cluster.store.load([name])[name]
+        _, state, entries, _ = cluster.store.load([name])[name]
         stored = [event for entry in entries for event in entry.events]
         assert all(event.received_ms for event in stored)
         assert arrange(encode(replace(e, received_ms=None)) for e in stored) == arrange(events)
