@@ -7,62 +7,112 @@ again afterwards. So each amendment is remembered, and bars what it has overrule
 import math
 from collections.abc import Hashable
 
+from chart.clock import MINUTE_MS
 from chart.events import ANY_VARIABLE, PLAIN, Detail, Measurements, Status
 from chart.timeline import Reading, Timeline
+from chart.variables import VARIABLES
+
+CLOCK_SKEW_MS = MINUTE_MS  # a reading stamped further ahead is charted when it was received
 
 
 class Chart:
-    __slots__ = ("_amendments", "_barred", "timeline")
+    __slots__ = ("_amendments", "_barred", "_charted_early", "_issued", "timeline")
 
     def __init__(self) -> None:
         self.timeline = Timeline()
-        self._amendments: list[tuple[Status, Reading]] = []  # and, as final, what was replaced
+        # With their issue times; and, as final, the values that a later final one replaced.
+        self._amendments: list[tuple[Status, Reading, int | None]] = []
         self._barred: set[Hashable] = set()
+        self._issued: dict[Hashable, int] = {}  # of the newest version of a result
+        self._charted_early: dict[int, int] = {}  # from a stamp that was ahead to its receipt
 
     @property
     def size_bytes(self) -> int:
         """Roughly."""
-        return self.timeline.size_bytes + 250 * len(self._barred)
+        notes = len(self._barred) + len(self._issued)
+        return self.timeline.size_bytes + 250 * notes + 100 * len(self._charted_early)
 
     def apply(self, event: Measurements) -> int | None:
         """Take an event in. Returns the earliest time whose readings changed, if any did."""
-        timeline, time_ms = self.timeline, event.time_ms
+        timeline, time_ms, received_ms = self.timeline, event.time_ms, event.received_ms
         timeline.revision += 1
-        if event.details is None and not self._barred:
+        early_ms = None
+        if received_ms is not None and time_ms - received_ms > CLOCK_SKEW_MS:
+            time_ms = self._charted_early.setdefault(time_ms, received_ms)
+        elif self._charted_early:
+            early_ms = self._charted_early.get(time_ms)
+        if event.details is None and not self._barred and early_ms is None:
             return time_ms if timeline.add(time_ms, event.variables, event.values) else None
         changed: list[Reading] = []
         details = event.details or [PLAIN] * len(event.variables)
         for variable, value, detail in zip(event.variables, event.values, details, strict=True):
             reading = Reading(time_ms, variable, value, detail.result, detail.comparator)
-            if detail.status == "final":
-                changed += self._add(reading)
-            elif self._is_new_amendment(detail.status, reading):
-                amend = self._correct if detail.status == "corrected" else self._retract
-                changed += amend(reading)
+            if early_ms is not None and self._refers_to(early_ms, detail.status, reading):
+                reading = reading._replace(time_ms=early_ms)
+            changed += self._enter(detail.status, reading, detail.issued_ms)
         return min((reading.time_ms for reading in changed), default=None)
 
     def export(self, encounter_id: str) -> list[Measurements]:
         """Events that bring all that this chart knows into another."""
         known = self._amendments.copy()
-        known += [("final", reading) for reading in self.timeline.readings()]
+        known += [("final", r, self._issued.get(_version(r))) for r in self.timeline.readings()]
+        stamps = {received_ms: stamp_ms for stamp_ms, received_ms in self._charted_early.items()}
         return [
             Measurements(
                 encounter_id,
-                reading.time_ms,
+                stamps.get(reading.time_ms, reading.time_ms),
                 bytes([reading.variable]),
                 [reading.value],
                 None if detail == PLAIN else [detail],
+                received_ms=reading.time_ms if reading.time_ms in stamps else None,
             )
-            for status, reading in known
-            for detail in [Detail(reading.result, status, reading.comparator)]
+            for status, reading, issued_ms in known
+            for detail in [Detail(reading.result, status, reading.comparator, issued_ms)]
         ]
 
-    def _is_new_amendment(self, status: Status, reading: Reading) -> bool:
+    def _refers_to(self, early_ms: int, status: Status, reading: Reading) -> bool:
+        """Whether it repeats or amends what was charted early, or is new and shares the stamp."""
+        early = self.timeline.at(early_ms, reading.variable)
+        if status == "final":
+            return any(old.value == reading.value for old in early)
+        return bool(early) and not self.timeline.at(reading.time_ms, reading.variable)
+
+    def _enter(self, status: Status, reading: Reading, issued_ms: int | None) -> list[Reading]:
+        if status == "final":
+            if issued_ms is None or not reading.result:
+                return self._add(reading)
+            if issued_ms <= self._issued.get(_correction(reading), issued_ms):
+                return self._add_version(reading, issued_ms)
+            status = "corrected"  # it was issued after a correction, so it overrules that
+        if not self._is_new_amendment(status, reading, issued_ms):
+            return []
+        if status == "retracted":
+            return self._retract(reading)
+        if issued_ms is not None:
+            if issued_ms < self._issued.get(_correction(reading), issued_ms):
+                return []
+            self._issued[_correction(reading)] = issued_ms
+        self._amendments.append(("corrected", reading, issued_ms))
+        return self._correct(reading)
+
+    def _is_new_amendment(self, status: Status, reading: Reading, issued_ms: int | None) -> bool:
         time_ms, variable, value, result, _ = reading
-        key = (status, time_ms, variable, None if math.isnan(value) else value, result)
+        key = (status, time_ms, variable, None if math.isnan(value) else value, result, issued_ms)
         is_new = key not in self._barred
         self._barred.add(key)
         return is_new
+
+    def _add_version(self, reading: Reading, issued_ms: int) -> list[Reading]:
+        newest_ms = self._issued.get(_version(reading), issued_ms)
+        if issued_ms < newest_ms:
+            return []
+        if issued_ms > newest_ms:
+            self._barred.discard(("replaced", *reading[:4]))
+        changed = self._add(reading)
+        # A monitor's readings are many and seldom reissued, so theirs is kept only once one is.
+        if len(changed) > 1 or not VARIABLES[reading.variable].bedside:
+            self._issued[_version(reading)] = issued_ms
+        return changed
 
     def _add(self, reading: Reading) -> list[Reading]:
         time_ms, variable, value, result, _ = reading
@@ -78,12 +128,11 @@ class Chart:
         same_time = self.timeline.at(time_ms, variable) if result else []
         replaced = [old for old in same_time if old.result == result and old.value != value]
         self._barred.update(("replaced", *old[:4]) for old in replaced)
-        self._amendments += [("final", old) for old in replaced]
+        self._amendments += [("final", old, self._issued.get(_version(old))) for old in replaced]
         return self._replace(replaced, reading)
 
     def _correct(self, reading: Reading) -> list[Reading]:
         time_ms, variable, _, result, _ = reading
-        self._amendments.append(("corrected", reading))
         replaced = self.timeline.at(time_ms, variable)
         if result:
             self._barred.add(("corrected id", result, variable))
@@ -107,7 +156,7 @@ class Chart:
             self._barred.add(("time", time_ms, variable))
         else:  # only the values that are there: the right one may be entered anew
             return [gone for old in candidates for gone in self._retract(old._replace(result=0))]
-        self._amendments.append(("retracted", reading))
+        self._amendments.append(("retracted", reading, None))
         return self._replace([old for old in candidates if self._is_retracted(old)], None)
 
     def _is_retracted(self, reading: Reading) -> bool:
@@ -122,3 +171,13 @@ class Chart:
         for reading in old:
             self.timeline.remove(reading)
         return [*old, new] if new and self.timeline.insert(*new) else old
+
+
+def _version(reading: Reading) -> Hashable:
+    """What the final values of one result share."""
+    return reading.time_ms, reading.variable, reading.result
+
+
+def _correction(reading: Reading) -> Hashable:
+    """What the corrections of one result share: with an id, they may change its time."""
+    return (reading.variable, reading.result) if reading.result else _version(reading)

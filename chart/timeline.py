@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -50,11 +50,14 @@ class Timeline:
         "_times",
         "_values",
         "_variables",
+        "latest_values",
         "revision",
     )
 
     def __init__(self) -> None:
         self.revision = 0
+        # What `latest` gives for each variable, however old, or NaN: a quick first look.
+        self.latest_values = _BLANK_HOUR[:]
         self._times = array("q")
         self._variables = bytearray()
         self._values = array("f")
@@ -75,6 +78,11 @@ class Timeline:
     def size_bytes(self) -> int:
         """Roughly, spare room in the columns included."""
         return len(self._times) * (21 if self._results is None else 30) + 200 * len(self._removed)
+
+    @property
+    def removals(self) -> int:
+        """How many readings have been corrected or retracted."""
+        return len(self._removed)
 
     @property
     def oldest_hour(self) -> int:
@@ -100,9 +108,10 @@ class Timeline:
             self._results.fromlist([0] * count)
         if time_ms // HOUR_MS > previous_ms // HOUR_MS:
             self._newest_hour = _BLANK_HOUR[:]
-        if (hour := self._newest_hour) is not None:
-            for position, variable in enumerate(variables):
-                hour[variable] = values[position]
+        latest = self.latest_values
+        hour = self._newest_hour or latest
+        for position, variable in enumerate(variables):
+            hour[variable] = latest[variable] = values[position]
         return True
 
     def insert(
@@ -141,9 +150,9 @@ class Timeline:
 
         if hours_ahead:
             self._newest_hour = _BLANK_HOUR[:] if hours_ahead > 0 else None
+        self._note_latest(variable)
         if self._newest_hour is not None:
-            newest = self._variables.rfind(variable)
-            self._newest_hour[variable] = self._values[self._representative(newest)]
+            self._newest_hour[variable] = self.latest_values[variable]
         return True
 
     def remove(self, reading: Reading) -> None:
@@ -157,6 +166,34 @@ class Timeline:
             if column is not None:
                 del column[position]
         self._newest_hour = None
+        self._note_latest(reading.variable)
+
+    def latest(
+        self, variable: int, since_ms: int | None = None, until_ms: int | None = None
+    ) -> Reading | None:
+        """A variable's newest reading between two times, or the median of the burst it ends."""
+        times = self._times
+        start = 0 if since_ms is None else bisect_left(times, since_ms)
+        end = len(times) if until_ms is None else bisect_right(times, until_ms)
+        newest = self._variables.rfind(variable, start, end)
+        return None if newest < 0 else self._reading(self._representative(newest))
+
+    def newest_first(self, variable: int, since_ms: int) -> Iterator[Reading]:
+        start, end = self._first_from(since_ms), len(self._times)
+        while (end := self._variables.rfind(variable, start, end)) >= 0:
+            yield self._reading(end)
+
+    def newest_of(self, variables: Set[int]) -> int | None:
+        """The time of the newest reading of any of these."""
+        column, newest = self._variables, -1
+        if column and column[-1] in variables:
+            return self._times[-1]
+        for variable in variables:
+            if (position := column.rfind(variable, newest + 1)) >= 0:
+                newest = position
+                if self._times[newest] == self._times[-1]:
+                    break
+        return None if newest < 0 else self._times[newest]
 
     def at(self, time_ms: int, variable: int) -> list[Reading]:
         return [self._reading(position) for position in self._positions_at(time_ms, variable)]
@@ -199,24 +236,31 @@ class Timeline:
 
     def representative(self, hour: int, variable: int) -> Reading | None:
         """The reading whose value `hours` gives for this hour and variable."""
-        start, end = self._first_from(hour * HOUR_MS), self._first_from((hour + 1) * HOUR_MS)
-        newest = self._variables.rfind(variable, start, end)
-        return None if newest < 0 else self._reading(self._representative(newest))
+        return self.latest(variable, hour * HOUR_MS, (hour + 1) * HOUR_MS - 1)
 
-    def as_of(self, revision: int, since_ms: int) -> Timeline:
-        """A copy as it stood at a revision, without the readings before a time."""
+    def as_of(self, revision: int, since_ms: int, until_ms: int | None = None) -> Timeline:
+        """A copy as it stood at a revision, with only the readings between two times."""
         past = Timeline()
         past._comparators = dict(self._comparators)
-        start = self._first_from(since_ms)
-        kept = [added <= revision for added in self._revisions[start:]]
-        past._times.extend(compress(self._times[start:], kept))
-        past._variables.extend(compress(self._variables[start:], kept))
-        past._values.extend(compress(self._values[start:], kept))
+        end = len(self) if until_ms is None else self._first_from(until_ms + 1)
+        span = slice(self._first_from(since_ms), end)
+        kept = [added <= revision for added in self._revisions[span]]
+        past._times.extend(compress(self._times[span], kept))
+        past._variables.extend(compress(self._variables[span], kept))
+        past._values.extend(compress(self._values[span], kept))
         past._revisions.fromlist([0] * len(past))
+        for variable in set(past._variables):
+            past._note_latest(variable)
         for reading, added, removed in self._removed:
-            if added <= revision < removed and reading.time_ms >= since_ms:
+            wanted = since_ms <= reading.time_ms <= (math.inf if until_ms is None else until_ms)
+            if wanted and added <= revision < removed:
                 past.insert(*reading)
         return past
+
+    def _note_latest(self, variable: int) -> None:
+        newest = self._variables.rfind(variable)
+        value = math.nan if newest < 0 else self._values[self._representative(newest)]
+        self.latest_values[variable] = value
 
     def _first_from(self, time_ms: int | None) -> int:
         return 0 if time_ms is None else bisect_left(self._times, time_ms)

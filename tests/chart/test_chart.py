@@ -4,7 +4,7 @@ from itertools import permutations
 import pytest
 
 from chart.chart import Chart
-from chart.clock import HOUR_MS
+from chart.clock import HOUR_MS, MINUTE_MS
 from tests.support.patients import START_MS, as_event, at
 
 
@@ -106,3 +106,65 @@ def test_an_earlier_revision_can_be_read_back():
     chart.apply(pulse(30, 75))
     assert [r.value for r in chart.timeline.as_of(revision, 0).readings()] == [70, 180]
     assert [r.value for r in chart.timeline.as_of(revision, START_MS + 1).readings()] == [180]
+
+
+@pytest.mark.parametrize("result", ["r", None])
+def test_a_correction_back_to_an_earlier_value_stands_in_any_order_if_it_is_dated(result):
+    versions = [
+        pulse(0, value, id=result, status="corrected", issued=at(hour))
+        for hour, value in enumerate([160, 75, 160, 75, 90], 1)
+    ]
+    for count, newest in [(3, 160), (4, 75), (5, 90)]:
+        for order in permutations(versions[:count]):
+            assert values(chart_of(*order, *order)) == [newest]
+            assert values(chart_of(*chart_of(*order).export("other"), *order)) == [newest]
+
+
+@pytest.mark.parametrize("second", ["final", "corrected"])
+def test_a_final_result_issued_last_stands(second):
+    versions = [
+        pulse(0, value, code="Lactate", id="r", status=status, issued=at(hour))
+        for hour, (value, status) in enumerate([(6, "final"), (1.5, second), (6, "final")], 1)
+    ]
+    assert values(chart_of(versions[1], versions[0])) == [1.5]
+    assert values(chart_of(*versions, *versions[:2])) == [6]
+    assert values(chart_of(*chart_of(*versions).export("other"), *versions[:2])) == [6]
+
+
+def received(minute, event):
+    event.received_ms = START_MS + minute * MINUTE_MS
+    return event
+
+
+def minutes(chart):
+    return [(reading.time_ms - START_MS) // MINUTE_MS for reading in chart.timeline.readings()]
+
+
+def test_a_reading_stamped_ahead_is_charted_once_at_its_receipt():
+    chart = chart_of(*(received(minute, pulse(58, 70)) for minute in (0, 20, 90)))
+    chart.apply(received(30, pulse(30, 130)))
+    assert (minutes(chart), chart.timeline.latest(0).value) == ([0, 30], 130)
+
+
+@pytest.mark.parametrize("minute", [10, 90])
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_reading_stamped_ahead_can_be_corrected_under_its_stamp(minute, merged):
+    chart = chart_of(received(0, pulse(58, 170)))
+    chart = chart_of(*chart.export("other")) if merged else chart
+    chart.apply(received(minute, pulse(58, 70, status="corrected")))
+    assert (minutes(chart), values(chart)) == ([0], [70])
+
+
+def test_a_true_reading_at_the_time_of_a_false_stamp_keeps_its_time():
+    assert minutes(chart_of(received(0, pulse(58, 70)), received(58, pulse(58, 130)))) == [0, 58]
+
+
+def test_the_latest_value_follows_bursts_late_readings_and_retractions():
+    chart = chart_of(pulse(0, 70), pulse(120, 80), pulse(121, 82), pulse(122, 220), pulse(60, 75))
+    timeline = chart.timeline
+    assert timeline.latest(0).value == timeline.latest_values[0] == 82
+    assert timeline.latest(0, until_ms=START_MS + HOUR_MS).value == 75
+    assert timeline.latest(0, since_ms=START_MS + 3 * HOUR_MS) is None
+    chart.apply(pulse(121, status="retracted"))
+    chart.apply(pulse(122, status="retracted"))
+    assert timeline.latest(0).value == timeline.latest_values[0] == 80
