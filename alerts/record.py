@@ -11,6 +11,8 @@ from chart.clock import HORIZON_HOURS
 from chart.contribution import Basis, Outcome
 from chart.events import DEFAULT_SETTING, CareSetting, Comparator
 
+DEFAULT_POLICY = "default"  # the name of the policy where a site has no file
+
 Source = Literal["model", "screen"]
 ScreenLevel = Literal["sepsis", "shock"]
 ClearReason = Literal[
@@ -45,9 +47,11 @@ class Alert(Struct, kw_only=True):
     kind: Kind
     reason: ClearReason | None = None
     source: Source = "model"
-    level: ScreenLevel | None = None  # the screen's, if it is met
+    level: ScreenLevel | None = None  # the screen's highest in this episode
+    organs: list[str] = []  # those that this episode has seen failing
     encounter_id: str
-    time: datetime
+    time: datetime  # of the newest reading behind it, or of the discharge or merge that ended it
+    clock: datetime | None = None  # the encounter's newest event time when it was decided
     emitted_at: datetime | None = None  # set on the way out: the engine has no clock
     risk: float | None
     threshold: float
@@ -55,6 +59,7 @@ class Alert(Struct, kw_only=True):
     outcome: Outcome = "onset"
     horizon_hours: int = HORIZON_HOURS  # of an onset
     model: str
+    policy: str = DEFAULT_POLICY
     patient_id: str | None = None
     ward: str | None = None
     bed: str | None = None

@@ -1,13 +1,21 @@
 """Puts reasons and alerts into the words that a nurse reads."""
 
 from alerts.record import Alert, Contributor
-from chart.clock import MINUTE_MS, to_datetime
-from chart.contribution import Contribution
+from alerts.screen import Finding
+from chart.clock import HOUR_MS, MINUTE_MS, to_datetime
+from chart.contribution import Basis, Contribution
+from chart.timeline import Reading
 from chart.variables import VARIABLES
 
 MAX_SUMMARY_LENGTH = 160  # one text message
 _MAX_REASONS = 3
 _MAX_PLACE_LENGTH = 20
+_OLD_MS = HOUR_MS
+_WORDS = {
+    "AVPU": ("alert", "newly confused", "responds to voice", "responds to pain", "unresponsive"),
+    "OnOxygen": ("on room air", "on oxygen"),
+    "Ambulance": ("did not come by ambulance", "came by ambulance"),
+}
 _SPOKEN_UNITS = {
     "Cel": " C",
     "%": "%",
@@ -23,7 +31,9 @@ _CLEARED_BECAUSE = {
     "discharged": "the patient was discharged",
     "cancelled": "the visit was cancelled",
     "merged": "it goes on under the merged visit",
-    "retracted": "its measurements were retracted",
+    "retracted": "the readings behind it were retracted or corrected",
+    "lapsed": "it lapsed after a long silence, a new admission or a new patient id",
+    "not_sepsis": "a clinician answered that it is not sepsis",
     "under_18": "the patient is under 18 and is not scored",
 }
 
@@ -31,15 +41,17 @@ _CLEARED_BECAUSE = {
 def describe(contribution: Contribution) -> Contributor:
     reading, share, basis, earlier = contribution
     variable = VARIABLES[reading.variable]
-    unit = _SPOKEN_UNITS.get(variable.unit, f" {variable.unit}")
-    scale = 100 if variable.unit == "1" else 1  # a fraction is spoken as a percentage
-    text = f"{variable.label} {reading.comparator or ''}{reading.value * scale:g}{unit}"
+    low, high = variable.normal
+    # "Over 2" is abnormal, though 2 is not.
+    if basis == "ordered" and (reading.comparator, reading.value) in ((">", high), ("<", low)):
+        basis = "value"
+    text = spoken(reading)
     if basis == "ordered":
         text = f"{variable.label} was {'checked' if variable.bedside else 'ordered'}"
-    elif earlier is not None:
+    elif earlier is not None and variable.name not in _WORDS:
         direction = "up" if reading.value > earlier.value else "down"
         span = _duration(reading.time_ms - earlier.time_ms)
-        text += f", {direction} from {earlier.value * scale:g} in {span}"
+        text += f", {direction} from {_number(earlier)} in {span}"
     return Contributor(
         variable=variable.name,
         value=reading.value,
@@ -54,27 +66,65 @@ def describe(contribution: Contribution) -> Contributor:
     )
 
 
-def summarise(alert: Alert) -> str:
-    """One sentence for a pager. It names the place, never the patient."""
-    place = _place(alert)
+def describe_finding(finding: Finding) -> list[Contributor]:
+    """The criteria that were met. Rules have no weights, so the shares are equal."""
+    share = 1000 // len(finding.criteria) / 1000
+    contributors = []
+    for met in finding.criteria:
+        basis: Basis = "trend" if met.baseline else "value"
+        contributor = describe(Contribution(met.reading, share, basis, met.baseline))
+        if met.mean_pressure is not None:
+            contributor.text += f" (mean {met.mean_pressure:g})"
+        contributors.append(contributor)
+    return contributors
+
+
+def spoken(reading: Reading) -> str:
+    """A reading in words, such as "pulse 112" or "newly confused"."""
+    variable = VARIABLES[reading.variable]
+    if words := _WORDS.get(variable.name):
+        return words[round(reading.value)]
+    unit = _SPOKEN_UNITS.get(variable.unit, f" {variable.unit}")
+    return f"{variable.label} {reading.comparator or ''}{_number(reading)}{unit}"
+
+
+def summarise(alert: Alert, age_ms: int = 0) -> str:
+    """One sentence for a pager. It names the place, never the patient.
+
+    `age_ms` is how old the alert's newest reading was when it was decided.
+    """
+    where = f", {named}" if (named := place(alert.ward, alert.bed)) else ""
     if alert.reason is not None:
-        return f"Sepsis alert cleared{place}: {_CLEARED_BECAUSE[alert.reason]}."
-    rising = "up to " if alert.kind == "escalated" else ""
-    head = (
-        f"Sepsis risk {rising}{alert.risk:.1%} within {alert.horizon_hours} h"
-        f" (usual {alert.usual_risk:.1%}){place}"
-    )
-    for count in range(min(_MAX_REASONS, len(alert.contributors)), 0, -1):
-        reasons = "; ".join(contributor.text for contributor in alert.contributors[:count])
-        if len(sentence := f"{head}: {reasons}.") <= MAX_SUMMARY_LENGTH:
+        return f"Sepsis alert cleared{where}: {_CLEARED_BECAUSE[alert.reason]}."
+    head = _headline(alert) + where
+    if age_ms >= _OLD_MS:
+        head += f", as of {_duration(age_ms)} ago"
+    texts = [contributor.text for contributor in alert.contributors]
+    for count in range(len(texts) if alert.source == "screen" else _MAX_REASONS, 0, -1):
+        if texts and len(sentence := f"{head}: {'; '.join(texts[:count])}.") <= MAX_SUMMARY_LENGTH:
             return sentence
     return f"{head}."
 
 
-def _place(alert: Alert) -> str:
-    ward, bed = _one_line(alert.ward), _one_line(alert.bed)
-    place = f"{ward} bed {bed}".strip() if bed else ward
-    return f", {place}" if place else ""
+def place(ward: str | None, bed: str | None) -> str:
+    """Such as "4B bed 7": short, on one line, and empty if neither is known."""
+    ward, bed = _one_line(ward), _one_line(bed)
+    return f"{ward} bed {bed}".strip() if bed else ward
+
+
+def _headline(alert: Alert) -> str:
+    is_worse = alert.kind == "escalated"
+    if alert.source == "screen":
+        name = "Septic shock" if alert.level == "shock" else "Sepsis"
+        return f"{name} screen met{', worse' if is_worse else ''}"
+    span = "this stay" if alert.outcome == "diagnosis" else f"within {alert.horizon_hours} h"
+    rising = "up to " if is_worse else ""
+    return f"Sepsis risk {rising}{alert.risk:.1%} {span} (usual {alert.usual_risk:.1%})"
+
+
+def _number(reading: Reading) -> str:
+    is_fraction = VARIABLES[reading.variable].unit == "1"  # spoken as a percentage
+    return f"{reading.value * (100 if is_fraction else 1):g}"
 
 
 def _one_line(text: str | None) -> str:

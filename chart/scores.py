@@ -15,12 +15,20 @@ Parts = dict[str, Points]
 
 # No score says how long a reading stands. NEWS2 asks for a full set at least every 12 hours.
 VALID_HOURS = 24
-INPUTS = ("HR", "O2Sat", "Temp", "SBP", "Resp", "FiO2", "O2Flow", "GCS", "AVPU", "WBC", "PaCO2")
+_OXYGEN = ("FiO2", "O2Flow", "OnOxygen")
+INPUTS = ("HR", "O2Sat", "Temp", "SBP", "Resp", *_OXYGEN, "GCS", "AVPU", "WBC", "PaCO2")
+
+# A SIRS sign is a value beyond these.
+SIRS_PULSE = 90
+SIRS_BREATHS = 20
+SIRS_TEMPERATURES = (36, 38)
+SIRS_WHITE_CELLS = (4, 12)
 
 
 def news2(latest: Latest, hypercapnic: bool = False) -> Parts:
     """Royal College of Physicians, 2017. `hypercapnic` selects its second saturation scale."""
     oxygen = np.fmax(_over(latest, "FiO2", 0.21), _over(latest, "O2Flow", 0))
+    oxygen = np.fmax(oxygen, _over(latest, "OnOxygen", 0))
     saturation = _band(latest, "O2Sat", [91, 93, 95], [3, 2, 1, 0])
     if hypercapnic:
         high = _band(latest, "O2Sat", [92, 94, 96], [0, 1, 2, 3]) * (oxygen == 1)
@@ -52,10 +60,10 @@ def mews(latest: Latest) -> Parts:
 def sirs(latest: Latest) -> Parts:
     """Bone and others, 1992, without the share of immature white cells."""
     return {
-        "temperature": np.fmax(_under(latest, "Temp", 36), _over(latest, "Temp", 38)),
-        "pulse": _over(latest, "HR", 90),
-        "breathing": np.fmax(_over(latest, "Resp", 20), _under(latest, "PaCO2", 32)),
-        "white cells": np.fmax(_under(latest, "WBC", 4), _over(latest, "WBC", 12)),
+        "temperature": _outside(latest, "Temp", *SIRS_TEMPERATURES),
+        "pulse": _over(latest, "HR", SIRS_PULSE),
+        "breathing": np.fmax(_over(latest, "Resp", SIRS_BREATHS), _under(latest, "PaCO2", 32)),
+        "white cells": _outside(latest, "WBC", *SIRS_WHITE_CELLS),
     }
 
 
@@ -100,6 +108,10 @@ def _over(latest: Latest, name: str, limit: float) -> Points:
 def _under(latest: Latest, name: str, limit: float) -> Points:
     value = _value(latest, name)
     return np.where(np.isnan(value), np.nan, value < limit)
+
+
+def _outside(latest: Latest, name: str, low: float, high: float) -> Points:
+    return np.asarray(np.fmax(_under(latest, name, low), _over(latest, name, high)))
 
 
 def _altered_mind(latest: Latest) -> Points:

@@ -1,0 +1,14 @@
+"""The sepsis screen: published rules over a chart's latest values. See docs/screen.md."""
+
+from alerts.screen.levels import LEVELS_BY_SETTING, LOOK_BACK_MS, Finding, screen, still_failing
+from alerts.screen.organs import Criterion, Organ
+
+__all__ = [
+    "LEVELS_BY_SETTING",
+    "LOOK_BACK_MS",
+    "Criterion",
+    "Finding",
+    "Organ",
+    "screen",
+    "still_failing",
+]

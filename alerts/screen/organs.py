@@ -1,0 +1,191 @@
+"""When an organ is failing, and whether that is new for this patient."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS
+from chart.timeline import Reading, Timeline
+from chart.variables import BY_NAME
+
+Organ = Literal[
+    "pressure", "lactate", "kidney", "liver", "platelets", "mind", "oxygen", "neutropenia"
+]
+
+HR, SBP, MAP, DBP, LACTATE = (BY_NAME[name].id for name in ("HR", "SBP", "MAP", "DBP", "Lactate"))
+
+# A value is the patient's own only once it has stood this long.
+_SETTLED_MS = 12 * HOUR_MS
+# A bedside baseline is the median of the values in force this long ago. Sampling, not averaging,
+# costs the same for a monitor as for a nurse's rounds.
+_SAMPLED_AGO_MS = [hours * HOUR_MS for hours in (12, 16, 20, 24, 36, 48)]
+_TEST_BASELINE_MS = 7 * DAY_MS
+_TEST_BASELINE_RESULTS = 40
+_TEST_CHANGE = 1.5  # times the best earlier result
+_DIALYSIS_CREATININE = 4.0  # from such a start, creatinine swings widely between sessions
+_SAME_CUFF_MS = 5 * MINUTE_MS
+_LOW_FLOW_SEVERITY = 0.3  # of oxygen whose amount was charted in another way: 2 to 3 L a minute
+
+
+class Criterion(NamedTuple):
+    """A reading that meets a rule. A sign of inflammation has no organ."""
+
+    reading: Reading
+    organ: Organ | None = None
+    severity: float = 0.0  # how many of its rule's steps it lies beyond the limit
+    baseline: Reading | None = None
+    mean_pressure: float | None = None  # where it was derived, and `reading` is the diastolic
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    organ: Organ
+    variable: int
+    limit: float  # a value beyond this is abnormal
+    step: float  # a change that makes it much worse; negative where low values are bad
+    margin: float = 0  # the least change from a bedside baseline that counts
+    is_score: bool = False  # any change from a normal baseline counts
+
+    def severity(self, value: float) -> float:
+        return (value - self.limit) / self.step
+
+    def is_abnormal(self, reading: Reading) -> bool:
+        if reading.comparator is None:
+            return self.severity(reading.value) > 0
+        points_to_worse = (reading.comparator[0] == ">") == (self.step > 0)
+        return points_to_worse and self.severity(reading.value) >= 0
+
+
+def _rule(organ: Organ, name: str, limit: float, step: float, margin: float = 0) -> Rule:
+    is_score = organ == "mind" or name in _AIR_BY_NAME
+    return Rule(organ, BY_NAME[name].id, limit, step, margin, is_score)
+
+
+_AIR_BY_NAME = {"O2Flow": 0.0, "FiO2": 0.21, "OnOxygen": 0.0}
+_AIR = {BY_NAME[name].id: value for name, value in _AIR_BY_NAME.items()}
+
+PRESSURE = (
+    _rule("pressure", "SBP", limit=90, step=-20, margin=10),
+    _rule("pressure", "MAP", limit=65, step=-15, margin=8),
+)
+BEDSIDE = (
+    *PRESSURE,
+    _rule("mind", "GCS", limit=15, step=-5, margin=2),
+    _rule("mind", "AVPU", limit=0, step=2, margin=1),
+    _rule("oxygen", "O2Flow", limit=0, step=8, margin=2),
+    _rule("oxygen", "FiO2", limit=0.215, step=0.35, margin=0.075),
+    _rule("oxygen", "OnOxygen", limit=0, step=4, margin=1),
+    _rule("oxygen", "O2Sat", limit=90, step=-10, margin=4),
+)
+PERFUSION = (_rule("lactate", "Lactate", limit=2, step=4),)
+TESTS = (
+    *PERFUSION,
+    _rule("kidney", "Creatinine", limit=1.2, step=2),
+    _rule("liver", "Bilirubin_total", limit=2, step=6),
+    _rule("platelets", "Platelets", limit=100, step=-60),
+)
+
+
+def abnormal(
+    timeline: Timeline, rules: Iterable[Rule], since_ms: int
+) -> list[tuple[Rule, Reading]]:
+    """The rules whose latest value is beyond its limit, whatever the patient's baseline."""
+    values, found = timeline.latest_values, []
+    for rule in rules:
+        variable = rule.variable
+        if variable == MAP:
+            if not (values[MAP] <= rule.limit or values[SBP] + 2 * values[DBP] < 3 * rule.limit):
+                continue
+        elif not (values[variable] - rule.limit) * rule.step >= 0:
+            continue
+        reading = _latest(timeline, variable, since_ms)
+        if reading is None or not rule.is_abnormal(reading):
+            continue
+        if variable not in _AIR or not _is_back_on_air(timeline, reading):
+            found.append((rule, reading))
+    return found
+
+
+def if_new(timeline: Timeline, rule: Rule, reading: Reading) -> Criterion | None:
+    """The criterion that an abnormal reading meets, unless it is usual for this patient."""
+    if rule.organ == "lactate":  # nobody's is high for good
+        is_new, baseline = True, None
+    elif rule in TESTS:
+        is_new, baseline = _against_earlier_results(timeline, rule, reading)
+    else:
+        is_new, baseline = _against_usual(timeline, rule, reading)
+    if not is_new:
+        return None
+    severity = rule.severity(reading.value)
+    if rule.variable == MAP and not timeline.at(reading.time_ms, MAP):
+        diastolic = timeline.latest(DBP)
+        assert diastolic is not None
+        return Criterion(diastolic, rule.organ, severity, mean_pressure=reading.value)
+    return Criterion(reading, rule.organ, severity, baseline)
+
+
+def was_low_pressure(timeline: Timeline, since_ms: int, until_ms: int) -> bool:
+    readings = ((rule, _latest(timeline, rule.variable, since_ms, until_ms)) for rule in PRESSURE)
+    return any(reading and rule.is_abnormal(reading) for rule, reading in readings)
+
+
+def _latest(
+    timeline: Timeline, variable: int, since_ms: int, until_ms: int | None = None
+) -> Reading | None:
+    """As the timeline's, but mean pressure is derived where the newest set came without one."""
+    sent = timeline.latest(variable, since_ms, until_ms)
+    if variable != MAP or (diastolic := timeline.latest(DBP, since_ms, until_ms)) is None:
+        return sent
+    if sent and diastolic.time_ms - sent.time_ms <= _SAME_CUFF_MS:
+        return sent
+    systolic = timeline.latest(SBP, since_ms, until_ms)
+    if systolic is None or abs(systolic.time_ms - diastolic.time_ms) > 2 * _SAME_CUFF_MS:
+        return sent
+    return Reading(diastolic.time_ms, MAP, round((systolic.value + 2 * diastolic.value) / 3))
+
+
+def _is_back_on_air(timeline: Timeline, given: Reading) -> bool:
+    """Oxygen is charted in three ways, and the newest of them decides."""
+    later = (timeline.latest(variable, given.time_ms + 1) for variable in _AIR)
+    newest = max(filter(None, later), default=None)
+    return newest is not None and newest.value <= _AIR[newest.variable]
+
+
+def _against_usual(timeline: Timeline, rule: Rule, now: Reading) -> tuple[bool, Reading | None]:
+    variable, samples = rule.variable, []
+    began_ms = timeline.oldest_hour * HOUR_MS
+    for ago_ms in _SAMPLED_AGO_MS:
+        if (then_ms := now.time_ms - ago_ms) < began_ms:
+            break
+        if sample := _latest(timeline, variable, then_ms - DAY_MS, then_ms):
+            samples.append((rule.severity(sample.value), True, sample))
+        elif variable in _AIR and timeline.latest(HR, then_ms - DAY_MS, then_ms):
+            # Oxygen is often charted only while it is given, and not always in the same way.
+            others = filter(None, (timeline.latest(v, then_ms - DAY_MS, then_ms) for v in _AIR))
+            given = any(other.value > _AIR[other.variable] for other in others)
+            samples.append((_LOW_FLOW_SEVERITY if given else 0, False, now))
+    if not samples:
+        return True, None
+    usual, was_charted, baseline = sorted(samples)[(len(samples) - 1) // 2]
+    change = round((rule.severity(now.value) - usual) * abs(rule.step), 3)
+    is_new = change >= rule.margin or (rule.is_score and usual <= 0)
+    return is_new, baseline if was_charted else None
+
+
+def _against_earlier_results(
+    timeline: Timeline, rule: Rule, now: Reading
+) -> tuple[bool, Reading | None]:
+    results = timeline.newest_first(rule.variable, now.time_ms - _TEST_BASELINE_MS)
+    earlier = [r for r in islice(results, _TEST_BASELINE_RESULTS) if r.time_ms < now.time_ms]
+    best = min(earlier, key=lambda result: rule.severity(result.value), default=None)
+    if best is None:
+        return rule.organ != "kidney", None  # a lone high creatinine is more often chronic
+    low, high = sorted((best.value, now.value))
+    has_worsened = rule.severity(now.value) > rule.severity(best.value)
+    has_worsened &= round(high - low * _TEST_CHANGE, 3) >= 0
+    if rule.organ == "kidney":
+        return has_worsened and earlier[-1].value < _DIALYSIS_CREATININE, best
+    if has_worsened:
+        return True, best
+    return now.time_ms - earlier[-1].time_ms < _SETTLED_MS, None

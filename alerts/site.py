@@ -1,0 +1,90 @@
+"""The site's policy file: what holds on each ward. It is kept apart from the model."""
+
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from alerts.record import DEFAULT_POLICY, ScreenLevel
+from chart.codemap import Table, read_toml, validate
+from chart.events import CareSetting
+
+
+def fold_ward(name: str) -> str:
+    """What all spellings of a ward's name share: letter case and spacing make no difference."""
+    return " ".join(name.split()).casefold()
+
+
+class WardPolicy(Table):
+    setting: CareSetting | None = Field(
+        default=None, description="The care setting. It overrules the one that a feed sends."
+    )
+    threshold: float | None = Field(
+        default=None, strict=True, description="The risk that pages, in place of the model's own."
+    )
+    screen: tuple[ScreenLevel, ...] | None = Field(
+        default=None, description="The screen's levels that page. Intensive care has shock alone."
+    )
+
+    @field_validator("threshold")
+    @classmethod
+    def _check_threshold(cls, threshold: float) -> float:
+        if not 0 < threshold < 1:
+            raise ValueError("must be a fraction between 0 and 1, such as 0.08 for 8%")
+        return threshold
+
+    @field_validator("screen", mode="before")
+    @classmethod
+    def _check_screen(cls, levels: object) -> object:
+        if not isinstance(levels, list | tuple):
+            raise ValueError('must be a list, such as ["sepsis", "shock"], ["shock"] or []')
+        return levels
+
+
+class SitePolicy(WardPolicy):
+    """Its own keys hold on every ward that does not set them."""
+
+    format: Literal[1] = Field(default=1, description="The version of this file's layout.")
+    version: str = Field(
+        default="", pattern=r"^[\w .-]{0,40}$", description="The site's name for this edition."
+    )
+    wards: dict[str, WardPolicy] = Field(
+        default={}, description="A table for each ward that differs."
+    )
+
+    @field_validator("wards")
+    @classmethod
+    def _fold_wards(cls, wards: dict[str, WardPolicy]) -> dict[str, WardPolicy]:
+        spellings: dict[str, str] = {}
+        for name in wards:
+            if not fold_ward(name):
+                raise ValueError("a ward needs a name")
+            if (other := spellings.setdefault(fold_ward(name), name)) != name:
+                raise ValueError(f"{other!r} and {name!r} are the same ward")
+        return {folded: wards[name] for folded, name in sorted(spellings.items())}
+
+    @cached_property
+    def name(self) -> str:
+        """It changes with what the file says, and not with its comments or layout."""
+        content = self.model_dump_json(exclude_defaults=True)
+        if content == "{}":
+            return DEFAULT_POLICY
+        return f"{self.version or 'site'}-{sha256(content.encode()).hexdigest()[:8]}"
+
+    def for_ward(self, ward: str | None) -> WardPolicy:
+        own = self.wards.get(fold_ward(ward or ""), self)
+        keys = {
+            key: getattr(self if getattr(own, key) is None else own, key)
+            for key in WardPolicy.model_fields
+        }
+        return WardPolicy.model_construct(**keys)
+
+    def setting_of(self, ward: str | None) -> CareSetting | None:
+        return self.for_ward(ward).setting
+
+
+def read_site_policy(path: Path | None) -> SitePolicy:
+    """Raises ValueError, naming the file and each wrong key. No file gives the defaults."""
+    return SitePolicy() if path is None else validate(SitePolicy, read_toml(path), path)
