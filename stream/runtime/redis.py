@@ -3,25 +3,54 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.retry import Retry
 
 from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.settings import Settings
 
 _TIMEOUT_SECONDS = 10
+_SENTINEL_SECONDS = 1  # then the next one is asked
+# A full Redis lets a script go on writing once it has deleted something.
+_MARK = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])"
+
+_clients: WeakSet[redis.Redis] = WeakSet()
 
 
 def redis_client(settings: Settings) -> Any:
+    url = settings.redis.get_secret_value()
+    if settings.redis_sentinels:
+        client = _through_sentinels(settings, parse_url(url))  # type: ignore[no-untyped-call]
+    else:
+        client = redis.Redis.from_url(url, **_options(_TIMEOUT_SECONDS))
+    _clients.add(client)
+    return client
+
+
+def _options(seconds: float) -> dict[str, Any]:
     # No retries in the client: after a write of unknown fate, the caller must read again.
-    return redis.Redis.from_url(
-        settings.redis.get_secret_value(),
-        socket_timeout=_TIMEOUT_SECONDS,
-        socket_connect_timeout=_TIMEOUT_SECONDS,
-        retry=Retry(NoBackoff(), 0),
-        protocol=2,
+    timeouts = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
+    return timeouts | {"retry": Retry(NoBackoff(), 0), "protocol": 2}
+
+
+def _through_sentinels(settings: Settings, url: dict[str, Any]) -> Any:
+    """The URL gives the login, database and TLS, and the sentinels give the address."""
+    tls = {name: value for name, value in url.items() if name.startswith("ssl_")}
+    if url.get("connection_class") is redis.SSLConnection:
+        tls["ssl"] = True
+    login = {name: url[name] for name in ("username", "password", "db") if name in url}
+    asking = _options(_SENTINEL_SECONDS) | tls
+    if password := settings.redis_sentinel_password:
+        asking["password"] = password.get_secret_value()
+    listed = [address.rpartition(":") for address in settings.redis_sentinels.split(",")]
+    addresses = [(host.strip("[]"), int(port)) for host, _, port in listed]
+    sentinels: Any = redis.Sentinel(addresses, sentinel_kwargs=asking)
+    return sentinels.master_for(
+        settings.redis_primary, **_options(_TIMEOUT_SECONDS), **tls, **login
     )
 
 
@@ -31,6 +60,10 @@ def reaching_redis() -> Iterator[None]:
     try:
         yield
     except redis.RedisError as error:
+        # Redis 6 reports a script's refused write as a plain error.
+        if isinstance(error, redis.ReadOnlyError) or "-READONLY" in str(error):
+            for client in list(_clients):  # after a failover, new connections reach the new primary
+                client.connection_pool.disconnect(inuse_connections=False)
         # Only the kind: Redis's own text can quote a key, and so an encounter id.
         raise StoreUnavailableError(type(error).__name__) from None
 
@@ -44,4 +77,4 @@ def check_format(client: Any, key: str, version: int, mark_seconds: int | None =
             f" {version}; a worker upgrades an older one, and a newer one needs a newer release"
         )
     if mark_seconds:
-        client.set(key, version, ex=mark_seconds)
+        client.eval(_MARK, 1, key, version, mark_seconds)

@@ -21,7 +21,7 @@ Topic = Literal["vitals", "labs", "encounters", "alerts", "rejected", "actions"]
 FEEDS: tuple[Topic, ...] = ("encounters", "vitals", "labs")  # an admission first, in a tie
 
 _PREFIX = "SEPSIS_"
-_BROKER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}")
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}")
 
 
 class Settings(BaseSettings):
@@ -37,6 +37,9 @@ class Settings(BaseSettings):
     kafka_password: SecretStr | None = None
     partitions: Annotated[int, Field(ge=1, le=1000)] = 6
     redis: SecretStr = SecretStr("redis://127.0.0.1:6379/0")
+    redis_sentinels: str = ""
+    redis_primary: str = "mymaster"  # its name among the sentinels
+    redis_sentinel_password: SecretStr | None = None
     namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "sepsis"
     model: DirectoryPath | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -45,11 +48,11 @@ class Settings(BaseSettings):
     discharged_days: Annotated[float, Field(gt=0)] = 7
     marker_days: Annotated[float, Field(gt=0)] = 90
 
-    @field_validator("kafka")
+    @field_validator("kafka", "redis_sentinels")
     @classmethod
-    def _check_brokers(cls, brokers: str) -> str:
-        listed = [broker.strip() for broker in brokers.split(",")]
-        if not all(_BROKER.fullmatch(broker) for broker in listed):
+    def _check_addresses(cls, addresses: str) -> str:
+        listed = [address.strip() for address in addresses.split(",")]
+        if addresses and not all(map(_ADDRESS.fullmatch, listed)):
             raise ValueError("must be host:port, or several with commas between")
         return ",".join(listed)
 

@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from alerts.record import Alert
+from chart.clock import now_ms
 from chart.events import AdtEvent, Measurements
 from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
 from stream.runtime.worker_view import VERSION_BYTES
@@ -26,7 +27,7 @@ _OLD, _UPGRADING, _NEW = b"1", b"2 (upgrading)", b"2"
 ENCOUNTERS_A_STEP = 20  # bounds the memory taken, and how long Redis is held
 
 _SWAP = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2]) end"
-# ARGV: the mark, the id, the old value, the new one, 1 if it is open, and the history's entries.
+# ARGV: the mark, the id, the old value, the new one, the time if it is open, and the entries.
 _MOVE = """
 local layout, old, new, history, open = unpack(KEYS)
 if redis.call('GET', layout) ~= ARGV[1] or redis.call('GET', old) ~= ARGV[3] then return end
@@ -37,9 +38,9 @@ if redis.call('DEL', history) == 1 then
   for i = 6, #ARGV do redis.call('RPUSH', history, ARGV[i]) end
   if history_ms >= 0 then redis.call('PEXPIRE', history, history_ms) end
 end
-if ARGV[5] == '1' then
+if ARGV[5] ~= '' then
   local seconds = redis.call('TTL', new) + 86400
-  redis.call('ZADD', open, redis.call('TIME')[1] + seconds, ARGV[2])
+  redis.call('ZADD', open, ARGV[5] + seconds, ARGV[2])
   redis.call('EXPIRE', open, math.max(seconds, redis.call('TTL', open)))
 end
 """
@@ -150,7 +151,7 @@ def _move(client: Any, prefix: str, encounter_ids: Sequence[str]) -> None:
             new = pack(old[:VERSION_BYTES], state, entries[-1].end if entries else 0)
             own = [f"{kind}:{encounter_id}" for kind in ("state", "encounter", "history")]
             keys = [prefix + key for key in ("layout", *own, "open")]
-            values = (encounter_id, old, new, int(state.status == "active"))
+            values = (encounter_id, old, new, now_ms() // 1000 if state.status == "active" else "")
             writing.eval(_MOVE, len(keys), *keys, _UPGRADING, *values, *map(encode, entries))
     writing.execute()
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from importlib.resources import files
-from itertools import compress
 
 import msgspec
 
@@ -52,15 +51,24 @@ class RedisStore(WorkerView):
             raise CannotRunError("Redis may evict histories; set maxmemory-policy to noeviction")
 
     @reaching_redis()
+    def memory_share(self) -> float:
+        """Of `maxmemory`, or of its machine's memory where that is not set."""
+        memory = self.client.info("memory")
+        limit = memory.get("maxmemory") or memory.get("total_system_memory")
+        return float(memory["used_memory"] / limit) if limit else 0.0
+
+    @reaching_redis()
     def load(self, ids: Collection[str]) -> dict[str, Stored]:
-        ids = list(compress(ids, self.versions(list(ids))))  # a cheap way past the new ones
-        pipeline = self.client.pipeline(transaction=True)
-        pipeline.mget([self._key("encounter", name) for name in ids])
-        for name in ids:
-            pipeline.lrange(self._key("history", name), 0, -1)
-        states, *histories = pipeline.execute() if ids else [[]]
-        found = zip(ids, states, histories, strict=True)
-        return {name: decode(state, history) for name, state, history in found if state}
+        # No MULTI, which a full Redis refuses. What is written between the two reads is left off.
+        found = self.states(list(ids))
+        pipeline = self.client.pipeline(transaction=False)
+        for stored in found:
+            pipeline.lrange(self._key("history", stored.state.encounter_id), 0, -1)
+        for stored, history in zip(found, pipeline.execute(), strict=True):
+            stored.entries.extend(
+                e for e in decode_entries(history) if e.first < stored.event_count
+            )
+        return {stored.state.encounter_id: stored for stored in found}
 
     @reaching_redis()
     def versions(self, ids: Sequence[str]) -> list[bytes]:
