@@ -22,6 +22,15 @@ tests:
       - expr: 'count(ALERTS{alertname="SepsisVitalsSilent"})'
         eval_time: 3m
         exp_samples: [{ value: 1 }]
+  - name: Redis is warned of while it still has room
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_redis_memory_ratio{instance="a"}', values: "0.705+0.01x25" }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertname="SepsisRedisFilling"})', eval_time: 9m, exp_samples: [] }
+      - expr: 'count(ALERTS{alertname="SepsisRedisFilling",alertstate="firing"})'
+        eval_time: 16m
+        exp_samples: [{ value: 1 }]
   - name: only the variable that has drifted is named
     interval: 1m
     input_series:

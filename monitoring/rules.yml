@@ -23,6 +23,11 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations: { summary: "Events wait over a minute to be scored." }
+      - alert: SepsisRedisFilling
+        expr: max(sepsis_redis_memory_ratio) > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Redis is over 80% full. When it is full, nothing is scored." }
       - alert: SepsisVitalsSilent
         expr: min(sepsis_feed_silence_seconds{topic=~".*[.]vitals"}) > 900
         labels: { severity: critical }

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import structlog
 from aiohttp import web
@@ -20,6 +22,8 @@ log = structlog.get_logger(__name__)
 
 STALL_SECONDS = 30
 OUTAGES = (StoreUnavailableError, *KAFKA_ERRORS)
+
+_LONG_SECONDS = 5
 
 
 class Health:
@@ -48,6 +52,16 @@ class Health:
         self.note_outage(error, of)
         self._failures += 1
         await asyncio.sleep(backoff_seconds(self._failures - 1))
+
+    @contextmanager
+    def busy_with(self, what: str) -> Iterator[None]:
+        """Name work of our own as what is waited for, if it takes long."""
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_LONG_SECONDS, setattr, self, "waiting_for", what)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     @property
     def seconds_since_progress(self) -> float:

@@ -20,6 +20,7 @@ _IDLE_MS = 200
 _PATIENCE_SECONDS = 1  # how long a partition that is behind and brings nothing holds up the rest
 _HANDOVER_SECONDS = 3
 _SILENT_BROKER_MS = 5000
+_AWAY_MS = 2000
 
 
 class Progress(NamedTuple):
@@ -53,6 +54,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._heard_at: dict[TopicPartition, float] = {}
         self._ends_at_seek: dict[TopicPartition, int] = {}
         self._as_of_ms: dict[str, int] = {}
+        self._asked_ms = self._asking_since_ms = self._last_batch_ms = 0
         self.has_more = False  # than the last batch, here or at the broker
         self._has_fetched_more = False
 
@@ -103,6 +105,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.seek(partition, wanted)
         self._backlog, self._ends_at_seek = Backlog(partitions), ends
         self._heard_at = dict.fromkeys(partitions, time.monotonic())
+        self._as_of_ms, self._asking_since_ms = {}, now_ms()
         self.needs_seek = False
         return moved
 
@@ -110,6 +113,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         """Whatever has come, without waiting for more; empty after a short silence."""
         consumer, wait_ms = self._consumer, 0 if self._has_fetched_more else _IDLE_MS
         self.has_more = self._has_fetched_more = False
+        self._note_asking()
         try:
             async with asyncio.timeout(1):  # during a rebalance, getmany ignores its own limit
                 fetched = await consumer.getmany(timeout_ms=wait_ms)
@@ -130,6 +134,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if now - heard_at < _PATIENCE_SECONDS and await self._may_have_more(partition)
         ]
         batch = self._backlog.take(BATCH_RECORDS, expecting)
+        if batch:
+            self._last_batch_ms = sent_ms(batch[0])
         waiting = [p for p in self._heard_at if self._backlog.oldest(p) is not None]
         self.has_more = bool(batch and (waiting or expecting))
         self._has_fetched_more = bool(batch and waiting and not expecting)
@@ -139,6 +145,12 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             consumer.resume(*(paused - full))
             consumer.pause(*full)
         return batch
+
+    def _note_asking(self) -> None:
+        """While a long batch keeps the caller away, fetching stops: that silence is our own."""
+        if now_ms() - self._asked_ms > _AWAY_MS:
+            self._asking_since_ms = now_ms()
+        self._asked_ms = now_ms()
 
     def was_waiting(self, record: ConsumerRecord) -> bool:
         """Whether it was there before the last seek."""
@@ -153,26 +165,26 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 return False
         return not self.needs_seek
 
-    async def progress(self) -> Progress:
+    async def progress(self, batch_in_hand: bool = False) -> Progress:
+        """With `batch_in_hand`, the last batch that was handed out counts as still waiting."""
         if self.needs_seek:
             return Progress(0, {}, in_touch=False)
-        lag, as_of_ms, in_touch = 0, {}, True
+        self._note_asking()
+        lag, in_touch = {}, True
         for name, partition in self.partitions.items():
             oldest = self._backlog.oldest(partition)
             position = oldest.offset if oldest else await self._consumer.position(partition)
-            behind = max(0, (self._consumer.highwater(partition) or 0) - position)
-            lag += behind
-            answered_ms = self._consumer.last_poll_timestamp(partition)
+            lag[name] = max(0, (self._consumer.highwater(partition) or 0) - position)
+            answered_ms = self._consumer.last_poll_timestamp(partition) or 0
             if oldest is not None:
-                as_of_ms[name] = min(sent_ms(oldest), now_ms())
-            elif answered_ms is None or now_ms() - answered_ms > _SILENT_BROKER_MS:
-                in_touch = False
-            elif not behind:
-                as_of_ms[name] = answered_ms
-            elif name in self._as_of_ms:  # such as behind a transaction that stays open
-                as_of_ms[name] = self._as_of_ms[name]
-        self._as_of_ms = as_of_ms
-        return Progress(lag, as_of_ms, in_touch)
+                self._as_of_ms[name] = min(sent_ms(oldest), now_ms())
+                continue
+            if answered_ms and not lag[name]:  # else it stands, as behind an open transaction
+                self._as_of_ms[name] = answered_ms
+            in_touch &= now_ms() - max(answered_ms, self._asking_since_ms) <= _SILENT_BROKER_MS
+        until_ms = self._last_batch_ms if batch_in_hand else now_ms()
+        as_of_ms = {name: min(at, until_ms) for name, at in self._as_of_ms.items()}
+        return Progress(sum(lag.values()), as_of_ms, in_touch)
 
     async def commit(self, offsets: Mapping[str, int | None]) -> None:
         """Tell Kafka, for the sake of lag tools. Nothing depends on it."""

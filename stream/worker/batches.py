@@ -33,6 +33,10 @@ class Batches:
         self._loop = asyncio.get_running_loop()
         self._ahead: Future[Batch] | None = None
 
+    @property
+    def is_ahead(self) -> bool:
+        return self._ahead is not None
+
     async def next(self) -> Batch:
         """The next batch, which is empty after a short silence."""
         if self._ahead is None:

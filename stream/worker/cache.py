@@ -30,6 +30,7 @@ class EncounterCache:
         self._budget_bytes = budget_bytes
         self._held: OrderedDict[str, CacheEntry] = OrderedDict()
         self._chart_bytes = 0
+        self.loads = 0  # of histories from the store
         self._published: Mapping[str, Sequence[Alert]] = {}
 
     def __len__(self) -> int:
@@ -39,12 +40,18 @@ class EncounterCache:
     def size_bytes(self) -> int:
         return self._chart_bytes + self._engine.scorer.cached_bytes()
 
-    def start_over(self, published: Mapping[str, Sequence[Alert]]) -> None:
-        """Forget everything, and catch up with `published` wherever the store lags behind it."""
-        self._held.clear()
-        self._chart_bytes = 0
-        self._engine.scorer.reset()
+    def resume(self, published: Mapping[str, Sequence[Alert]]) -> None:
+        """Keep what the store still agrees with. Catch up with `published` where it lags behind."""
         self._published = published
+        self.drop(
+            [
+                name
+                for name, item in self._held.items()
+                if name in published
+                and published[name][-1].sequence > item.encounter.state.alert_count
+            ]
+        )
+        self._drop_outdated(list(self._held))
 
     def fetch(self, ids: Collection[str], verify: bool = False) -> dict[str, CacheEntry]:
         """These encounters, and any that they were merged into."""
@@ -56,6 +63,7 @@ class EncounterCache:
             for start in range(0, len(missing), _LOADED_AT_ONCE):
                 names = missing[start : start + _LOADED_AT_ONCE]
                 stored = self._store.load(names)
+                self.loads += len(stored)
                 held.update((name, self._restore(name, stored.get(name))) for name in names)
             survivors = set()
             for name in ids:

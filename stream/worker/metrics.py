@@ -1,7 +1,8 @@
 """The worker's Prometheus metrics. No label holds anything that a message supplied."""
 
 from collections import Counter as Tally
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from aiokafka import ConsumerRecord
 from prometheus_client import Counter, Gauge, Histogram
@@ -18,6 +19,7 @@ from stream.worker.cache import EncounterCache
 from stream.worker.decoder import Decoded
 
 _DRIFT_SAMPLE = 4  # events of each batch: all of them, at a hospital's usual rates
+_OVERDUE_MS = 2000  # the loop reports every second
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60, 300)
 
 
@@ -44,7 +46,12 @@ class Metrics:
             "band",
         )
         self._lag = gauge("lag_records", "Records in this worker's partitions not yet scored")
-        self._behind = gauge("behind_seconds", "How long the oldest of them has waited")
+        gauge("behind_seconds", "How long the oldest of them has waited").set_function(self._behind)
+        self._reported_ms = self._as_of_ms = now_ms()
+        self._in_hand_ms: int | None = None
+        self.redis_memory = gauge("redis_memory_ratio", "Redis's memory in use, over its limit")
+        self._loads = counter("history_loads", "Histories read from Redis into the cache")
+        self._loads_counted = 0
         self._partitions = gauge("partitions", "Partitions that this worker reads")
         self._cached = gauge("cached_encounters", "Encounters in memory")
         self._cached_bytes = gauge("cached_bytes", "Their estimated size")
@@ -95,11 +102,27 @@ class Metrics:
 
     def note_state(self, progress: Progress, partitions: int, cache: EncounterCache) -> None:
         self._lag.set(progress.lag)
-        oldest_ms = min(progress.current_as_of_ms.values(), default=now_ms())
-        self._behind.set((now_ms() - oldest_ms) / 1000)
+        self._reported_ms = now_ms()
+        self._as_of_ms = min(progress.current_as_of_ms.values(), default=self._reported_ms)
+        self._loads.inc(cache.loads - self._loads_counted)
+        self._loads_counted = cache.loads
         self._partitions.set(partitions)
         self._cached.set(len(cache))
         self._cached_bytes.set(cache.size_bytes)
+
+    @contextmanager
+    def scoring(self, records: Sequence[ConsumerRecord]) -> Iterator[None]:
+        self._in_hand_ms = sent_ms(records[0])
+        try:
+            yield
+        finally:
+            self._in_hand_ms = None
+
+    def _behind(self) -> float:
+        """Worked out when it is asked for, so that it goes on rising while the loop is stalled."""
+        now = now_ms()
+        until_ms = now if now - self._reported_ms > _OVERDUE_MS else self._reported_ms
+        return max(until_ms - self._as_of_ms, now - (self._in_hand_ms or now)) / 1000
 
     def _sample(self, name: str, value: float) -> None:
         if deciles := self._deciles.get(name):

@@ -108,7 +108,8 @@ class Worker:
         """
         size = len(batch.records)
         try:
-            write = await asyncio.to_thread(self._score_and_store, batch, failures)
+            with self._health.busy_with("batch"), self._metrics.scoring(batch.records):
+                write = await asyncio.to_thread(self._score_and_store, batch, failures)
         except (OffsetMovedError, StoreUnavailableError, CannotRunError):
             raise
         except EncounterChangedError:
@@ -151,14 +152,14 @@ class Worker:
         await asyncio.to_thread(self._store.note_published, version)
 
     async def _resume(self, reader: Reader) -> None:
-        """Start from what Redis holds, trusting nothing in memory."""
+        """Start from what Redis holds, trusting nothing in memory that differs from it."""
         await self._batches.discard()
         await self._upgrade()
         await asyncio.to_thread(self._store.check)
         for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
             await self._publish(version, messages)
         self._offsets = await asyncio.to_thread(self._store.offsets, list(reader.partitions))
-        self._processor.cache.start_over(await self._published_alerts())
+        await asyncio.to_thread(self._processor.cache.resume, await self._published_alerts())
         if moved := await reader.seek(self._offsets):
             log.critical(
                 "kafka_no_longer_holds_needed_events",
@@ -200,7 +201,8 @@ class Worker:
         if reader.needs_seek:
             self._health.waiting_for = self._health.waiting_for or "rebalance"
             return
-        progress = await reader.progress()
+        progress = await reader.progress(batch_in_hand=self._batches.is_ahead)
+        self._metrics.redis_memory.set(await asyncio.to_thread(self._store.memory_share))
         # An empty write: even with no event coming, it notices that Redis has lost its state.
         await asyncio.to_thread(self._store.write, Write(follows_offsets=self._offsets))
         await asyncio.to_thread(self._store.note_current, progress.current_as_of_ms)

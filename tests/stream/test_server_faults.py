@@ -1,5 +1,6 @@
 """Kafka and Redis going away or losing data, each against an undisturbed run."""
 
+import json
 import shutil
 import signal
 
@@ -64,16 +65,26 @@ def test_redis_down_at_start_killed_and_frozen_is_waited_for(on_own_redis, own_r
     assert len(worker.log.splitlines()) < 20
 
 
-def test_redis_out_of_memory_stores_no_half_batch_and_is_waited_for(on_own_redis):
+def test_redis_out_of_memory_stores_no_half_batch_and_the_board_still_shows_alerts(on_own_redis):
     cluster = on_own_redis
     worker = cluster.start_worker()
     score(cluster, FIRST)
+    cluster.send("vitals", ill := [vitals("A", 99.9, SEPTIC)])
+    cluster.wait_until_scored()
+    used = cluster.store.client.info("memory")["used_memory"]
+    cluster.store.client.config_set("maxmemory", int(1.2 * used))
+    wait_for(lambda: worker.metric("sepsis_redis_memory_ratio") > 0.7)
     cluster.store.client.config_set("maxmemory", 1)
     cluster.send("vitals", SECOND + THIRD)
     wait_until_waiting_for(worker, "redis")
     assert "OutOfMemory" in worker.log
+    rows = json.loads(worker.get("/api/patients")[1])["patients"]
+    assert [row["alert_state"] for row in rows if row["encounter_id"] == "A"] == ["unanswered"]
+    assert worker.get("/patient?id=A")[0] == 200
+    assert cluster.store.load(["A"])["A"].entries
+    wait_for(lambda: worker.metric("sepsis_behind_seconds") > 2)
     cluster.store.client.config_set("maxmemory", 0)
-    assert_undisturbed(cluster, MESSAGES)
+    assert_undisturbed(cluster, ill + MESSAGES)
 
 
 def test_redis_emptied_is_refilled_without_waiting_for_an_event_or_paging_again(on_own_redis):

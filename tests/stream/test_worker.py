@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 from aiokafka import AIOKafkaProducer
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from chart.clock import now_ms
+from chart.clock import DAY_MS, now_ms
 from model.folder import Calibration, load_model, save_model
+from stream.runtime.kafka import ensure_topics
 from tests.support.patients import SEPTIC, WELL, at, movement, vitals, ward_messages
 from tests.support.verdict import assert_undisturbed, distinct_alerts
 from tests.support.waiting import wait_for
@@ -133,6 +135,17 @@ def test_everything_about_an_encounter_expires(cluster):
         **{"encounter:A": 30, "history:A": 30, "encounter:B": 90, "history:B": 7},
         "open": 31,
     }
+
+
+def test_created_topics_keep_records_as_long_as_redis_keeps_an_open_stay(cluster):
+    asyncio.run(ensure_topics(cluster.settings.model_copy(update={"idle_days": 45}), ["labs"]))
+    topic = ConfigResource(ConfigResourceType.TOPIC, cluster.settings.topic("labs"))
+
+    def settings():  # empty until the broker has heard of the topic
+        (answer,) = cluster.administer(lambda admin: admin.describe_configs([topic]))
+        return {name: value for name, value, *_ in answer.resources[0][-1]}
+
+    assert int(wait_for(settings)["retention.ms"]) == 45 * DAY_MS
 
 
 def test_a_cache_too_small_for_the_ward_changes_no_result(cluster):

@@ -1,5 +1,6 @@
 """Workers that die, freeze, join and leave, each against an undisturbed run."""
 
+import json
 import random
 import signal
 import time
@@ -8,7 +9,7 @@ import pytest
 from aiokafka.admin import NewPartitions
 
 from tests.support.cluster import INPUTS
-from tests.support.patients import vitals, ward_messages
+from tests.support.patients import WELL, vitals, ward_messages
 from tests.support.verdict import assert_undisturbed
 from tests.support.waiting import wait_for
 
@@ -79,6 +80,51 @@ def test_workers_join_outnumber_the_partitions_and_leave(cluster):
         workers.pop(0).popen.terminate()
         cluster.send("vitals", part)
     assert_undisturbed(cluster, MESSAGES)
+
+
+def test_a_rebalance_reloads_only_the_encounters_that_another_worker_has_changed(cluster):
+    def send(hour):
+        cluster.send("vitals", [vitals(f"bed {bed}", hour, WELL) for bed in range(40)])
+        cluster.wait_until_scored()
+
+    def loads(worker, records):
+        wait_for(lambda: worker.metric("sepsis_records_total") == records)
+        time.sleep(1.5)  # the count is brought up to date every second
+        return worker.metric("sepsis_history_loads_total")
+
+    first = cluster.start_worker()
+    send(1)
+    second = cluster.start_worker()
+    wait_for(lambda: partitions(first, second) == [3, 3])
+    send(2)
+    moved = second.metric("sepsis_records_total")
+    assert 0 < moved < 40
+    assert (loads(first, 80 - moved), loads(second, moved)) == (0, moved)
+    second.popen.terminate()
+    second.popen.wait()
+    send(3)
+    assert loads(first, 120 - moved) == moved
+    assert first.metric("sepsis_write_conflicts_total") == 0
+
+
+def test_a_long_batch_is_reported_as_such_and_is_not_taken_for_a_dead_broker(cluster, tmp_path):
+    slow = tmp_path / "slow"
+    worker = cluster.start_worker(FAULTY, FAULT=f"slow_while:{slow}")
+    cluster.send("vitals", FIRST)
+    cluster.wait_until_scored()
+    slow.touch()
+    cluster.send("vitals", SECOND[:1])
+    wait_for(lambda: worker.metric("sepsis_behind_seconds") > 1)
+    cluster.send("vitals", SECOND[1:])  # fetched and left lying, so that fetching stops
+    wait_for(lambda: worker.get("/healthz")[0] == 503)
+    assert json.loads(worker.get("/healthz")[1])["waiting_for"] == "batch"
+    wait_for(lambda: worker.metric("sepsis_behind_seconds") > 8)
+    slow.unlink()
+    assert_undisturbed(cluster, MESSAGES)
+    worker.wait_until_ready()
+    wait_for(lambda: worker.metric("sepsis_behind_seconds") < 1)
+    assert "waiting_for_kafka" not in worker.log
+    assert worker.metric("sepsis_history_loads_total") == 0
 
 
 def test_a_worker_frozen_past_its_group_timeout_does_no_harm_when_it_wakes(cluster):

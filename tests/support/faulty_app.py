@@ -2,14 +2,17 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 from chart.variables import BY_NAME
 from model.scorer import StreamingScorer
 from stream.app import app
+from stream.runtime import health
 from stream.runtime.kafka import Publisher
 from stream.store import migration
 from stream.store.redis import RedisStore
+from stream.worker import worker
 
 __all__ = ["app"]
 
@@ -61,6 +64,8 @@ def faulty_queue(self, timeline, *rest):
 
 
 def faulty_run(self):
+    while FAULT.startswith("slow_while:") and Path(FAULT.partition(":")[2]).exists():
+        time.sleep(0.05)
     if FAULT.startswith("broken_while:") and Path(FAULT.partition(":")[2]).exists():
         raise RuntimeError("the device fell off the bus")
     return run(self)
@@ -70,3 +75,5 @@ RedisStore.write, RedisStore.note_published = faulty_write, faulty_note_publishe
 StreamingScorer.queue, StreamingScorer.run = faulty_queue, faulty_run
 Publisher.publish, RedisStore.upgrade = faulty_publish, faulty_upgrade
 migration.ENCOUNTERS_A_STEP = 5
+if FAULT.startswith("slow_while:"):
+    health.STALL_SECONDS = worker.STALL_SECONDS = 7
