@@ -19,6 +19,7 @@ from stream.runtime.worker_view import VERSION_BYTES
 
 LAYOUT_VERSION = 2
 NO_VERSION = b""
+KEPT_REJECTIONS = 200
 
 _KNOWN_VARIABLES = bytes([*(variable.id for variable in VARIABLES), ANY_VARIABLE])
 
@@ -56,12 +57,23 @@ class Change(NamedTuple):
     entry: Entry
 
 
+class Rejection(Struct, omit_defaults=True):
+    """A message of which nothing could be used, with what can be told of whose it was."""
+
+    time_ms: int  # of its Kafka record
+    encounter_id: str | None
+    ward: str | None
+    reason: str
+    record: str = ""  # its topic, partition and offset
+
+
 @dataclass
 class Write:
     version: bytes = field(default_factory=lambda: secrets.token_bytes(VERSION_BYTES))
     changes: list[Change] = field(default_factory=list)
     listings: dict[str, bool] = field(default_factory=dict)  # by encounter: whether it is open
     outgoing: list[Message] = field(default_factory=list)
+    rejections: Sequence[Rejection] = ()
     # By partition name, the offset of the next record to read.
     follows_offsets: Mapping[str, int | None] = field(default_factory=dict)
     offsets: Mapping[str, int] = field(default_factory=dict)
@@ -95,6 +107,9 @@ class Store(Protocol):
 
     def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
         """Entries by position. A history is only ever added to, so a position keeps its entry."""
+
+    def rejections(self) -> list[Rejection]:
+        """The newest ones of the last day, oldest first."""
 
     def current_as_of_ms(self) -> int | None:
         """The time up to which every input partition has been scored."""

@@ -5,7 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 from chart.clock import now_ms
 from stream.runtime.worker_view import VERSION_BYTES
-from stream.store.format import Entry, Stored, Write, decode, decode_entries, encode, pack
+from stream.store.format import (
+    Entry,
+    Rejection,
+    Stored,
+    Write,
+    decode,
+    decode_entries,
+    encode,
+    pack,
+)
 
 
 class MemoryStore:
@@ -44,6 +53,9 @@ class MemoryStore:
             decode_entries(self._histories[name][span.start : span.stop])
             for name, span in spans.items()
         ]
+
+    def rejections(self) -> list[Rejection]:
+        return []
 
     def current_as_of_ms(self) -> int | None:
         return now_ms()

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import msgspec
 
-from chart.clock import expiry_seconds, now_ms
+from chart.clock import DAY_MS, expiry_seconds, now_ms
 from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.message import Message
 from stream.runtime.redis import check_format, reaching_redis
@@ -14,10 +14,12 @@ from stream.runtime.settings import Settings
 from stream.runtime.worker_view import VERSION_BYTES, WorkerView
 from stream.store import migration
 from stream.store.format import (
+    KEPT_REJECTIONS,
     LAYOUT_VERSION,
     EncounterChangedError,
     Entry,
     OffsetMovedError,
+    Rejection,
     Stored,
     Write,
     decode,
@@ -29,6 +31,7 @@ from stream.store.format import (
 _WORDS_A_COMMAND = 2000  # Lua can pass on only so many
 _Command = tuple[str | bytes | int, ...]
 _decode_outgoing = msgspec.msgpack.Decoder(tuple[int, list[Message]]).decode
+_decode_rejection = msgspec.msgpack.Decoder(Rejection).decode
 
 
 class RedisStore(WorkerView):
@@ -113,6 +116,12 @@ class RedisStore(WorkerView):
             yield "HSET", self.prefix + "outbox", write.version, encode((now_ms(), write.outgoing))
         for name, offset in write.offsets.items():
             yield "HSET", self.prefix + "offsets", name, offset
+        if write.rejections:
+            key = self.prefix + "rejections"
+            yield "ZADD", key, *(w for r in write.rejections for w in (r.time_ms, encode(r)))
+            yield "ZREMRANGEBYRANK", key, 0, -KEPT_REJECTIONS - 1
+            yield "ZREMRANGEBYSCORE", key, "-inf", now_ms() - DAY_MS
+            yield "PEXPIRE", key, DAY_MS
         for _, state, _ in write.changes:
             if state.status != "active":
                 name, days = state.encounter_id, self._settings.discharged_days
@@ -182,6 +191,11 @@ class RedisStore(WorkerView):
         for name, span in spans.items():
             pipeline.lrange(self._key("history", name), span.start, span.stop - 1)
         return [decode_entries(entries) for entries in pipeline.execute()]
+
+    @reaching_redis()
+    def rejections(self) -> list[Rejection]:
+        stored = self.client.zrangebyscore(self.prefix + "rejections", now_ms() - DAY_MS, "+inf")
+        return list(map(_decode_rejection, stored))
 
     def _key(self, kind: str, name: str) -> str:
         return f"{self.prefix}{kind}:{name}"

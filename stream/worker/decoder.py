@@ -1,28 +1,32 @@
 """Turns Kafka records into events, and what cannot be used into messages for the rejected topic."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 from aiokafka import ConsumerRecord
 
-from chart.clock import DAY_MS, MINUTE_MS
+from chart.clock import DAY_MS, MINUTE_MS, now_ms
 from chart.errors import UnusableError
 from chart.events import Event
 from chart.messages import (
     MAX_ADT_AGE_MS,
     MAX_AHEAD_MS,
     MAX_OBSERVATION_AGE_MS,
+    Identifier,
     Problem,
+    Text,
     decode_adt_event,
     decode_measurements,
 )
 from stream.runtime.message import Message
-from stream.runtime.reader import sent_ms
+from stream.runtime.reader import name_of, sent_ms
 from stream.runtime.settings import Settings
+from stream.store.format import KEPT_REJECTIONS, Rejection
 
 _QUOTED_BYTES = 16 * 1024
+_QUOTED_KEY_BYTES = 1024
 _LISTED_PROBLEMS = 50
 
 
@@ -31,6 +35,17 @@ class Decoded:
     events: list[Event] = field(default_factory=list)
     rejections: list[Message] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
+    unused: deque[tuple[ConsumerRecord, str]] = field(  # wholly rejected, and why
+        default_factory=lambda: deque(maxlen=KEPT_REJECTIONS)
+    )
+
+    def for_the_board(self) -> list[Rejection]:
+        return [_whose(record, reason) for record, reason in self.unused]
+
+
+class _Sender(msgspec.Struct):
+    encounter_id: Identifier | None = None
+    ward: Text | None = None
 
 
 class Decoder:
@@ -86,9 +101,27 @@ class Decoder:
             "message": payload[:_QUOTED_BYTES].decode(errors="backslashreplace"),
             "truncated": len(payload) > _QUOTED_BYTES,
         }
-        key = f"{record.topic}:{record.partition}:{record.offset}".encode()
+        key = _place_of(record).encode()
         decoded.rejections.append(Message(self._rejected, key, msgspec.json.encode(rejection)))
         decoded.reasons.update(problem.reason for problem in problems)
+        if not partly:
+            decoded.unused.append((record, problems[0].reason))
+
+
+def _place_of(record: ConsumerRecord) -> str:
+    return f"{name_of(record)}:{record.offset}"
+
+
+def _whose(record: ConsumerRecord, reason: str) -> Rejection:
+    try:
+        sender = msgspec.json.decode(record.value, type=_Sender)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        sender = _Sender()
+    key = (record.key or b"")[:_QUOTED_KEY_BYTES].decode(errors="replace")
+    time_ms = min(sent_ms(record), now_ms())
+    return Rejection(
+        time_ms, sender.encounter_id or key or None, sender.ward, reason, _place_of(record)
+    )
 
 
 def _implausible(age_ms: int, max_age_ms: int) -> UnusableError:

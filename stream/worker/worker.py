@@ -133,6 +133,7 @@ class Worker:
         decoded = self._decoder.set_aside(batch.records[0]) if given_up else batch.decoded
         write = Write(
             outgoing=list(decoded.rejections),
+            rejections=decoded.for_the_board(),
             follows_offsets=self._offsets,
             offsets=offsets_after(batch.records),
             on_sent=self._batches.read_ahead,

@@ -64,6 +64,9 @@ def test_unusable_messages_are_rejected_with_a_reason_and_leak_nowhere(cluster):
     assert [r["reason"] for r in rejected if r["partly_used"]] == ["out_of_range"]
     assert all(secret in r["message"] and secret not in str(r["problems"]) for r in rejected)
     assert worker.metric("sepsis_rejections_total") == len(bad)
+    noted = {each.reason: (each.encounter_id, each.ward) for each in cluster.store.rejections()}
+    assert noted.keys() == bad.keys() - {"out_of_range"}
+    assert (noted["unknown_code"], noted["bad_json"]) == ((secret, secret), (None, None))
     for marker in (secret, "987654"):
         assert marker not in worker.log
     assert secret not in worker.get("/metrics")[1]
