@@ -6,13 +6,13 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from alerts.policy import Kind
 from chart.clock import HORIZON_HOURS
 from chart.contribution import Basis, Outcome
 from chart.events import DEFAULT_SETTING, CareSetting, Comparator
 
 DEFAULT_POLICY = "default"  # the name of the policy where a site has no file
 
+Kind = Literal["raised", "escalated", "cleared"]
 Source = Literal["model", "screen"]
 ScreenLevel = Literal["sepsis", "shock"]
 ClearReason = Literal[

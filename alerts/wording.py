@@ -14,7 +14,7 @@ _OLD_MS = HOUR_MS
 _WORDS = {
     "AVPU": ("alert", "newly confused", "responds to voice", "responds to pain", "unresponsive"),
     "OnOxygen": ("on room air", "on oxygen"),
-    "Ambulance": ("did not come by ambulance", "came by ambulance"),
+    "Ambulance": ("did not arrive by ambulance", "arrived by ambulance"),
 }
 _SPOKEN_UNITS = {
     "Cel": " C",

@@ -198,6 +198,10 @@ class Timeline:
     def at(self, time_ms: int, variable: int) -> list[Reading]:
         return [self._reading(position) for position in self._positions_at(time_ms, variable)]
 
+    def removed(self) -> list[Reading]:
+        """The readings that were corrected or retracted."""
+        return [reading for reading, _, _ in self._removed]
+
     def of_result(self, result: int) -> list[Reading]:
         if self._results is None:
             return []

@@ -38,7 +38,7 @@ class Finding(NamedTuple):
     criteria: tuple[Criterion, ...]  # one for each failing organ, worst first; then the signs
 
     @property
-    def organs(self) -> dict[Organ, float]:
+    def organs(self) -> dict[str, float]:
         """The failing organs, each with its severity."""
         return {met.organ: met.severity for met in self.criteria if met.organ}
 
@@ -83,7 +83,7 @@ def screen(
 
 
 def still_failing(
-    timeline: Timeline, paged_for: Collection[Organ], levels: Collection[ScreenLevel]
+    timeline: Timeline, paged_for: Collection[str], levels: Collection[ScreenLevel]
 ) -> bool:
     """Whether an organ stands in the way of recovery, though the screen is no longer met.
 

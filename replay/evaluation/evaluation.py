@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from alerts.policy import Episode, Policy
+from alerts.episode import count_pages
+from alerts.policy import Policy
 from chart.clock import HOUR_MS
 from cohort.bedside import bedside_scores
 from cohort.cohort import Cohort
@@ -76,11 +77,8 @@ class Evaluation:
         first_events, risks = self.cohort.first_events, self.replayed.risk
         pages = np.zeros(len(self.cohort.stays))
         for stay in np.unique(self.outcomes.stay[risks >= np.float64(policy.upper)]):
-            own, episode = slice(first_events[stay], first_events[stay + 1]), Episode()
-            clock_ms = np.maximum.accumulate(self._times_ms[own])
-            scores = zip(clock_ms.tolist(), risks[own].tolist(), strict=True)
-            kinds = [policy.decide(episode, time_ms, risk) for time_ms, risk in scores]
-            pages[stay] = kinds.count("raised") + kinds.count("escalated")
+            own = slice(first_events[stay], first_events[stay + 1])
+            pages[stay] = count_pages(policy, self._times_ms[own].tolist(), risks[own].tolist())
         return pages
 
     @cached_property

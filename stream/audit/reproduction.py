@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from alerts.record import Alert
 from chart.clock import to_datetime
-from chart.events import ANY_VARIABLE, PLAIN, AdtEvent, Measurements
+from chart.events import ANY_VARIABLE, PLAIN, AdtEvent, Measurements, NotSepsisEvent
 from chart.variables import VARIABLES
 from stream.engine.encounter import Encounter, HistoryEvent
 from stream.engine.engine import Engine
@@ -94,7 +94,7 @@ def _describe(event: HistoryEvent) -> dict[str, Any]:
             }
             for variable, value, detail in zip(event.variables, event.values, details, strict=True)
         ]
-    elif isinstance(event, AdtEvent):
+    elif isinstance(event, AdtEvent | NotSepsisEvent):
         described |= {k: v for k, v in asdict(event).items() if v is not None and k[-3:] != "_ms"}
     else:
         described["merged_from"] = event.source.encounter_id

@@ -1,19 +1,36 @@
 """An encounter: where it stands, which is stored, and its chart, which history rebuilds."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from alerts.policy import Episode
+from alerts.episode import LAPSE_HOURS, Episode
 from alerts.record import Alert, ClearReason
+from alerts.site import fold_ward
 from chart.chart import Chart
-from chart.clock import to_ms
-from chart.events import ADULT_AGE, AdtAction, AdtEvent, Event, Measurements, Sex
+from chart.clock import HOUR_MS, to_ms
+from chart.events import (
+    ADULT_AGE,
+    DEFAULT_SETTING,
+    AdtAction,
+    AdtEvent,
+    CareSetting,
+    Event,
+    Measurements,
+    NotSepsisEvent,
+    Sex,
+)
+from chart.messages import MAX_AHEAD_MS
+from stream.engine.rules import RuleBook, Rules
 
 Status = Literal["active", "discharged", "cancelled", "merged"]
+# What an event shows to have begun: another patient's stay, a stay after a discharge, or an
+# admission that may only be the next step of the same stay.
+Beginning = Literal["patient", "readmission", "admission"]
 
 _LONG_AGO_MS = -(2**62)
+_MAX_PATIENT_IDS = 8
 # The newest movement sets the status. Of two at one time, the one listed later wins.
 _STATUS_AFTER: dict[AdtAction, Status] = {
     "admit": "active",
@@ -28,7 +45,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     """All that is known of an encounter beside its chart. Part of the stored format."""
 
     encounter_id: str
-    clock_ms: int = _LONG_AGO_MS  # the newest event time
+    # Who and where the patient is. These are set as events are charted.
     status: Status = "active"
     status_order: tuple[int, int] = (_LONG_AGO_MS, 0)
     merged_into: str | None = None
@@ -37,9 +54,19 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     sex: Sex | None = None
     patient_id: str | None = None
     patient_ms: int = _LONG_AGO_MS
+    other_patient_ids: tuple[str, ...] = ()  # feeds may know one patient by several
     ward: str | None = None
     bed: str | None = None
     place_ms: int = _LONG_AGO_MS
+    sent_setting: CareSetting | None = None
+    setting_ms: int = _LONG_AGO_MS
+    setting: CareSetting = DEFAULT_SETTING  # in force, after the site's policy
+    # How current the chart is, and what was decided. These are set once events are scored.
+    clock_ms: int = _LONG_AGO_MS  # the newest event time
+    received_ms: int | None = None  # of the newest observations
+    is_live: bool = False  # an event has come soon after its time, so this is no load of the past
+    vitals_ms: int | None = None  # the newest vital sign
+    backlog_since_ms: int | None = None
     score: float | None = None  # what the scorer last gave; `risk` is what may be shown
     measured_ms: int | None = None  # the newest reading behind the score
     episode: Episode = field(default_factory=Episode)
@@ -56,60 +83,78 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         return None if self.is_child else self.score
 
     @property
-    def listed_ward(self) -> str | None:
-        """Where the index by ward lists it: under the empty name if unknown, nowhere if closed."""
-        return (self.ward or "") if self.status == "active" else None
+    def page_sequence(self) -> int:
+        """That of the episode's newest page, which is the one to be answered."""
+        return self.episode.sequence or self.alert_count
 
-    @property
-    def bar_to_alerting(self) -> ClearReason | None:
-        if self.status != "active":
-            return self.status
-        if self.is_child:
-            return "under_18"
-        return "retracted" if self.score is None else None
-
-    def note_whereabouts(self, event: Event) -> None:
+    def note_whereabouts(self, event: Event, time_ms: int) -> Beginning | None:
         """Newer information replaces; older information only fills gaps."""
-        if event.patient_id and event.time_ms >= self.patient_ms:
-            self.patient_id, self.patient_ms = event.patient_id, event.time_ms
-        self._note_place(event.time_ms, event)
+        self._note_place(time_ms, event.ward, event.bed)
+        self._note_setting(time_ms, event.setting)
+        if not event.patient_id or time_ms < self.patient_ms:
+            return None
+        former, self.patient_id, self.patient_ms = self.patient_id, event.patient_id, time_ms
+        if former in (None, event.patient_id):
+            return None
+        is_known = event.patient_id in self.other_patient_ids
+        self._note_patient_ids(former)
+        return None if is_known else "patient"
 
-    def _note_place(self, time_ms: int, source: "Event | EncounterState") -> None:
-        if not (source.ward or source.bed):
-            return
-        other_ward = bool(source.ward and self.ward and source.ward != self.ward)
-        if time_ms >= self.place_ms:
-            self.bed = source.bed or (None if other_ward else self.bed)
-            self.ward, self.place_ms = source.ward or self.ward, time_ms
-        elif not other_ward:
-            self.ward, self.bed = self.ward or source.ward, self.bed or source.bed
-
-    def note_adt_event(self, event: AdtEvent) -> None:
-        self.note_whereabouts(event)
-        if event.age is not None and event.time_ms >= self.age_ms:
-            self.age, self.age_ms = event.age, event.time_ms
-        self.sex = event.sex or self.sex
+    def note_adt_event(self, event: AdtEvent, time_ms: int) -> Beginning | None:
+        """`time_ms` is the event's time, or that of its receipt if it is stamped later."""
         if event.action == "merge":
             self.status = "merged"
-        elif event.action in _STATUS_AFTER:
-            order = (event.time_ms, _PRECEDENCE.index(event.action))
-            if order > self.status_order:
-                self.status, self.status_order = _STATUS_AFTER[event.action], order
+            return None
+        beginning = self.note_whereabouts(event, time_ms)
+        if event.age is not None and time_ms >= self.age_ms:
+            self.age, self.age_ms = event.age, time_ms
+        self.sex = event.sex or self.sex
+        if event.action not in _STATUS_AFTER:
+            return beginning
+        order = (time_ms, _PRECEDENCE.index(event.action))
+        if order <= self.status_order:
+            return beginning
+        if time_ms < event.time_ms:  # its clock is wrong, so whatever comes after it is newer
+            order = max(self.status_order, (time_ms - MAX_AHEAD_MS, order[1]))
+        was_open = self.status == "active"
+        self.status, self.status_order = _STATUS_AFTER[event.action], order
+        if beginning or event.action != "admit":
+            return beginning
+        return "admission" if was_open else "readmission"
 
-    def absorb(self, other: "EncounterState") -> None:
-        """Take over from a merged encounter. An open episode goes on, so nobody is paged anew."""
-        self.clock_ms = max(self.clock_ms, other.clock_ms)
+    def absorb_details(self, other: "EncounterState") -> None:
+        """Take over what a merged encounter knew of the patient."""
         self.sex = self.sex or other.sex
         if self.age is None:
             self.age, self.age_ms = other.age, other.age_ms
         self.patient_id = self.patient_id or other.patient_id
-        self._note_place(other.place_ms, other)
-        if other.episode.open and not self.episode.open and self.clock_ms >= self.decided_until_ms:
-            self.episode = Episode(True, other.episode.paged_ms, other.episode.paged_risk)
-            self.episode_id = other.episode_id
-            self.alert_count = max(self.alert_count, other.alert_count)
-        if other.episode_id == self.episode_id:
+        self._note_patient_ids(*other.other_patient_ids, other.patient_id)
+        self._note_place(other.place_ms, other.ward, other.bed)
+        self._note_setting(other.setting_ms, other.sent_setting)
+        opened_last = _STATUS_AFTER[_PRECEDENCE[other.status_order[1]]] == "active"
+        if opened_last and other.status_order > self.status_order:
+            self.status, self.status_order = "active", other.status_order
+
+    def absorb_episode(self, other: "EncounterState") -> None:
+        """Keep the more urgent open episode. The other is left with `other`, which is closing."""
+        self.clock_ms = max(self.clock_ms, other.clock_ms)
+        newest_ms = max(self.measured_ms or 0, other.measured_ms or 0)
+
+        def urgency(state: EncounterState) -> tuple[bool, bool, tuple[int, float]]:
+            is_recent = newest_ms - (state.measured_ms or 0) <= LAPSE_HOURS * HOUR_MS
+            return state.episode.open, is_recent, state.episode.urgency
+
+        if other.episode_id == self.episode_id:  # published alerts have already brought it over
             other.episode.open = False
+        elif other.episode.open and self.clock_ms >= self.decided_until_ms:
+            for state in (self, other):
+                state.episode.sequence = state.page_sequence
+            if urgency(other) > urgency(self):
+                self.episode, other.episode = other.episode, self.episode
+                self.episode_id, other.episode_id = other.episode_id, self.episode_id
+                self.alert_count = other.alert_count = max(self.alert_count, other.alert_count)
+        self.is_live |= other.is_live
+        self.vitals_ms = max(filter(None, (self.vitals_ms, other.vitals_ms)), default=None)
 
     def adopt(self, published: Sequence[Alert]) -> list[Alert]:
         """Catch up with alerts, in sequence, that went out but that stored state has lost."""
@@ -118,40 +163,75 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
             for alert in published
             if alert.sequence > self.alert_count
             # Older ones belong to an earlier use of this id, whose state has expired.
-            and to_ms(alert.time) >= (self.episode.paged_ms or _LONG_AGO_MS)
+            and to_ms(alert.clock or alert.time) >= (self.episode.paged_ms or _LONG_AGO_MS)
         ]
         for alert in lost:
-            time_ms = to_ms(alert.time)
+            self.decided_until_ms = to_ms(alert.clock or alert.time)
             if alert.kind == "cleared":
-                self.episode.open = False
-                self.episode.recovered_ms = time_ms if alert.reason == "recovered" else None
-                time_ms += 1  # what was raised at this same time is over too
+                self.decided_until_ms += 1  # what was raised at this same time is over too
+            if alert.reason == "merged" and self.episode_id not in ("", alert.episode_id):
+                self.episode.sequence = self.page_sequence  # its own went on under the survivor
             else:
-                self.episode = Episode(True, time_ms, alert.risk or 0)
-            self.episode.low_since_ms = None
-            self.episode_id, self.alert_count = alert.episode_id, alert.sequence
-            self.decided_until_ms = time_ms
+                self.episode.adopt(alert)
+                self.episode_id = alert.episode_id
+            self.alert_count = alert.sequence
+            self._note_patient_ids(alert.patient_id)
         return lost
 
+    def _note_place(self, time_ms: int, ward: str | None, bed: str | None) -> None:
+        if not (ward or bed):
+            return
+        if ward and self.ward and ward != self.ward and fold_ward(ward) == fold_ward(self.ward):
+            ward = self.ward
+        other_ward = bool(ward and self.ward and ward != self.ward)
+        if time_ms >= self.place_ms:
+            self.bed = bed or (None if other_ward else self.bed)
+            self.ward, self.place_ms = ward or self.ward, time_ms
+        elif not other_ward:
+            self.ward, self.bed = self.ward or ward, self.bed or bed
 
-class MergeEvent(Struct, tag=2, array_like=True):
+    def _note_setting(self, time_ms: int, setting: CareSetting | None) -> None:
+        if setting and time_ms >= self.setting_ms:
+            self.sent_setting, self.setting_ms = setting, time_ms
+
+    def _note_patient_ids(self, *patient_ids: str | None) -> None:
+        known = dict.fromkeys(filter(None, (*self.other_patient_ids, *patient_ids)))
+        self.other_patient_ids = tuple(known)[-_MAX_PATIENT_IDS:]
+
+
+class MergeEvent(Struct, tag=2, array_like=True, forbid_unknown_fields=True):
     """A merge as the surviving encounter's history records it: whole, needing no other."""
 
     encounter_id: str
     time_ms: int
     measurements: list[Measurements]
     source: EncounterState
+    received_ms: int | None = None
 
 
-HistoryEvent = Measurements | AdtEvent | MergeEvent
+HistoryEvent = Measurements | AdtEvent | MergeEvent | NotSepsisEvent
+
+
+class Situation(NamedTuple):
+    """Who and where a patient was at one event. The state has moved on by the time it is scored."""
+
+    book: RuleBook
+    rules: Rules
+    age: float | None
+    patient_id: str | None
+    ward: str | None
+    bed: str | None
+    is_child: bool
+    bar: ClearReason | None  # why nobody may be paged
 
 
 class Encounter:
-    __slots__ = ("chart", "state")
+    __slots__ = ("chart", "situation", "state")
 
     def __init__(self, state: EncounterState, history: Iterable[HistoryEvent] = ()) -> None:
         self.state = state
         self.chart = Chart()
+        self.situation: Situation | None = None  # worked out from the state when it is needed
         for event in history:
             self.add_to_chart(event)
 
@@ -159,7 +239,19 @@ class Encounter:
         """Returns the earliest time whose readings changed, if any did."""
         if isinstance(event, Measurements):
             return self.chart.apply(event)
-        if isinstance(event, AdtEvent):
+        if not isinstance(event, MergeEvent):
             return None
         changes = [self.chart.apply(part) for part in event.measurements]
         return min((time_ms for time_ms in changes if time_ms is not None), default=None)
+
+    def situate(self, book: RuleBook) -> Situation:
+        state = self.state
+        rules = book.rules(state.ward, state.sent_setting)
+        state.setting, is_child = rules.setting, state.is_child
+        bar: ClearReason | None = "under_18" if is_child else None
+        if state.status != "active":
+            bar = state.status
+        self.situation = Situation(
+            book, rules, state.age, state.patient_id, state.ward, state.bed, is_child, bar
+        )
+        return self.situation

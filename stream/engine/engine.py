@@ -6,55 +6,53 @@ The worker, the demo and replay all run this code, so what replay measures holds
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from hashlib import sha256
 
-from msgspec.structs import replace
-
-from alerts.policy import Kind, Policy
-from alerts.record import Alert, ClearReason
-from alerts.wording import describe, summarise
-from chart.clock import HORIZON_HOURS, HOUR_MS, to_datetime
-from chart.contribution import Outcome
-from chart.events import DEFAULT_SETTING, AdtEvent, CareSetting, Measurements
-from chart.timeline import Timeline
+from alerts.artefacts import MONITORED
+from alerts.backlog import TIMELY_MS, follow_backlog
+from alerts.policy import Policy
+from alerts.record import Alert
+from alerts.screen import Finding
+from alerts.site import SitePolicy
+from alerts.wording import describe, describe_finding, summarise
+from chart.clock import HOUR_MS, to_ms
+from chart.events import DEFAULT_SETTING, CareSetting, Measurements, NotSepsisEvent
 from model.interface import Scorer, Subject
+from stream.engine.charting import Step, chart_events
 from stream.engine.encounter import Encounter, EncounterState, HistoryEvent, MergeEvent
+from stream.engine.moment import Moment
+from stream.engine.rules import RiskScale, RuleBook, Rules
+from stream.engine.stages import decide
 
-MAX_CONTRIBUTORS = 5
-_EXPLAINED_MS = 72 * HOUR_MS
-
-# An event, the encounter that it reached, whether it changed the timeline, and that timeline's
-# revision and newest time afterwards.
-_Step = tuple[HistoryEvent, Encounter, bool, int, int | None]
+MAX_CONTRIBUTORS = 5  # of a model's page
+EXPLAINED_MS = 72 * HOUR_MS
 
 
 @dataclass
 class BatchResult:
-    """The first three lists have an item for each event, and one more for each merge."""
+    """The first five lists have an item for each event, and one more for each merge."""
 
     history: list[HistoryEvent] = field(default_factory=list)  # under the encounter reached
+    settings: list[CareSetting] = field(default_factory=list)
+    findings: list[Finding | None] = field(default_factory=list)  # the screen's
     risks: list[float | None] = field(default_factory=list)
     alerting: list[bool] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     deciding: list[int] = field(default_factory=list)  # for each alert, its event's position
 
 
-@dataclass(frozen=True)
-class RiskScale:
-    """What a risk means in one care setting, and where it alerts."""
-
-    policy: Policy
-    usual_risk: float
-    outcome: Outcome
-
-
 class Engine:
     def __init__(
-        self, scorer: Scorer, scales: dict[CareSetting, RiskScale], model_name: str
+        self,
+        scorer: Scorer,
+        scales: dict[CareSetting, RiskScale],
+        model_name: str,
+        site: SitePolicy | None = None,
     ) -> None:
         self.scorer = scorer
         self.scales = scales
         self.model_name = model_name
+        self.site = site or SitePolicy()
+        self._book = RuleBook(self.site, scales, model_name)
 
     @property
     def policy(self) -> Policy:  # TRANSITION
@@ -64,6 +62,10 @@ class Engine:
     def usual_risk(self) -> float:  # TRANSITION
         return self.scales[DEFAULT_SETTING].usual_risk
 
+    def rules(self, ward: str | None, setting: CareSetting | None) -> Rules:
+        """What holds on a ward, for a patient whose feed gives this setting."""
+        return self._current_book().rules(ward, setting)
+
     def process(
         self, events: Iterable[HistoryEvent], encounters: dict[str, Encounter]
     ) -> BatchResult:
@@ -71,151 +73,95 @@ class Engine:
 
         It must hold each known encounter that an event names, and any that those were merged into.
         """
-        steps = self._chart(events, encounters)
+        steps = chart_events(events, encounters, self._current_book(), self.scorer)
         scores = iter(self.scorer.run())
-        result = BatchResult(history=[step[0] for step in steps])
-        pages: list[tuple[Alert, Timeline]] = []
-        for event, encounter, changed, revision, newest_ms in steps:
-            state = encounter.state
-            if event.time_ms > state.clock_ms:
-                state.clock_ms = event.time_ms
-            if changed:
-                state.measured_ms = newest_ms
-                state.score = None if newest_ms is None else next(scores)
-            if isinstance(event, Measurements):
-                if event.ward or event.bed or event.patient_id:
-                    state.note_whereabouts(event)
-                alert = self._decide(state, True) if changed else None
-            else:
-                alert = self._decide(state, _move(state, event) or changed)
-            if alert is not None:
-                result.alerts.append(alert)
-                result.deciding.append(len(result.risks))
-                if alert.kind != "cleared":
-                    since_ms = (newest_ms or 0) - _EXPLAINED_MS
-                    timeline = encounter.chart.timeline
-                    pages.append((alert, timeline.as_of(revision, since_ms)))
-            result.risks.append(state.risk)
-            result.alerting.append(state.episode.open)
-        self._explain(pages)
-        for alert in result.alerts:
-            alert.summary = summarise(alert)
+        result = BatchResult(
+            history=[step.event for step in steps],
+            settings=[step.situation.rules.setting for step in steps],
+            findings=[step.finding for step in steps],
+        )
+        decided: list[tuple[Alert, Moment]] = []
+        for step in steps:
+            state, situation = step.encounter.state, step.situation
+            seen_ms = state.vitals_ms or state.measured_ms
+            now_ms = _advance(state, step)
+            score = next(scores) if step.queued else None
+            if step.rescored:
+                state.score, state.measured_ms = score, step.measured_ms
+            elif state.score is None:
+                state.score = score
+            episode = state.episode
+            # Most events are of patients who neither are alerting nor might be.
+            if (
+                episode.open
+                or step.finding
+                or step.beginning
+                or (state.score or 0) >= situation.rules.scale.policy.upper
+                or episode.dismissed_ms is not None
+            ):
+                moment = Moment(step, now_ms, seen_ms, self.scorer, self.model_name)
+                decide(moment)
+                for alert in moment.alerts:
+                    decided.append((alert, moment))
+                    result.deciding.append(len(result.risks))
+            result.risks.append(None if situation.is_child else state.score)
+            result.alerting.append(episode.open)
+        self._put_into_words(decided)
+        result.alerts = [alert for alert, _ in decided]
         return result
 
     def release(self, encounter: Encounter) -> None:
         """Free what the scorer holds for an encounter that is being dropped from memory."""
         self.scorer.forget(encounter.chart.timeline)
 
-    def _chart(
-        self, events: Iterable[HistoryEvent], encounters: dict[str, Encounter]
-    ) -> list[_Step]:
-        """Enter every event in its chart, and queue each chart that changes to be scored."""
-        steps: list[_Step] = []
-        queue = self.scorer.queue
+    def _current_book(self) -> RuleBook:
+        if self._book.site is not self.site or self._book.scales != self.scales:
+            self._book = RuleBook(self.site, self.scales, self.model_name)
+        return self._book
 
-        def enter(event: HistoryEvent, encounter: Encounter) -> None:
-            changed_from_ms = encounter.add_to_chart(event)
-            timeline = encounter.chart.timeline
-            newest_ms = timeline.newest_ms
-            changed = changed_from_ms is not None
-            if changed and newest_ms is not None:
-                queue(timeline, changed_from_ms, DEFAULT_SETTING, encounter.state.age)
-            elif changed:
-                self.scorer.forget(timeline)
-            steps.append((event, encounter, changed, timeline.revision, newest_ms))
-
-        for event in events:
-            encounter = encounters.get(event.encounter_id)
-            if encounter is None or encounter.state.merged_into:
-                encounter = _survivor(event.encounter_id, encounters)
-                event = _redirect(event, encounter.state.encounter_id)
-            if isinstance(event, AdtEvent) and event.into:
-                target = _survivor(event.into, encounters)
-                if target is encounter:  # a repeat, or a merge that would close a loop
-                    event = replace(event, action="update", into=None)
-                else:
-                    into = encounter.state.merged_into = target.state.encounter_id
-                    absorbed = encounter.chart.export(into)
-                    enter(MergeEvent(into, event.time_ms, absorbed, encounter.state), target)
-            enter(event, encounter)
-        return steps
-
-    def _decide(self, state: EncounterState, has_new_risk: bool) -> Alert | None:
-        if state.clock_ms < state.decided_until_ms:
-            return None
-        if (reason := state.bar_to_alerting) is not None:
-            if not state.episode.open:
-                return None
-            state.episode.open, state.episode.low_since_ms = False, None
-            return self._alert(state, "cleared", reason)
-        if not has_new_risk or state.score is None:
-            return None
-        kind = self.policy.decide(state.episode, state.clock_ms, state.score)
-        if kind is None:
-            return None
-        return self._alert(state, kind, "recovered" if kind == "cleared" else None)
-
-    def _alert(self, state: EncounterState, kind: Kind, reason: ClearReason | None) -> Alert:
-        state.alert_count += 1
-        deciding = f"{state.alert_count} {state.clock_ms} {state.encounter_id}"
-        if kind == "raised":
-            state.episode_id = _digest(f"episode {deciding}")
-        return Alert(
-            id=_digest(f"{kind} {deciding}"),
-            episode_id=state.episode_id,
-            sequence=state.alert_count,
-            kind=kind,
-            reason=reason,
-            encounter_id=state.encounter_id,
-            time=to_datetime(state.clock_ms),
-            risk=state.risk,
-            threshold=self.policy.lower if kind == "cleared" else self.policy.upper,
-            usual_risk=self.usual_risk,
-            model=self.model_name,
-            patient_id=state.patient_id,
-            ward=state.ward,
-            bed=state.bed,
-        )
-
-    def _explain(self, pages: list[tuple[Alert, Timeline]]) -> None:
-        if pages:
-            reasons = self.scorer.explain(
-                [Subject(timeline, a.setting, None) for a, timeline in pages]
-            )
-            for (alert, _), contributions in zip(pages, reasons, strict=True):
-                alert.contributors = [describe(c) for c in contributions[:MAX_CONTRIBUTORS]]
+    def _put_into_words(self, decided: list[tuple[Alert, Moment]]) -> None:
+        pages = [(alert, moment.step) for alert, moment in decided if alert.kind != "cleared"]
+        by_model = [(alert, step) for alert, step in pages if alert.source == "model"]
+        reasons = self.scorer.explain([_subject(step) for _, step in by_model]) if by_model else []
+        for (alert, _), contributions in zip(by_model, reasons, strict=True):
+            alert.contributors = [describe(c) for c in contributions[:MAX_CONTRIBUTORS]]
+        for alert, step in pages:
+            if step.finding and alert.source == "screen":
+                alert.contributors = describe_finding(step.finding)
+        for alert, moment in decided:
+            alert.summary = summarise(alert, moment.received_ms - to_ms(alert.time))
 
 
-def _move(state: EncounterState, event: AdtEvent | MergeEvent) -> bool:
-    """Apply a movement. True if it lets a risk that is still current be alerted on again."""
-    was_barred = state.bar_to_alerting is not None
-    if isinstance(event, MergeEvent):
+def _advance(state: EncounterState, step: Step) -> int:
+    """Bring the state's times up to an event. Returns the present, as far as it is known."""
+    event, time_ms = step.event, step.time_ms
+    if type(event) is NotSepsisEvent:  # its time is that of a clinician's clock, not of the feed
+        return state.clock_ms
+    if type(event) is MergeEvent:
         source, event.source = event.source, deepcopy(event.source)
-        state.absorb(source)
-    else:
-        state.note_adt_event(event)
-    age_ms = state.clock_ms - (state.measured_ms or 0)
-    return was_barred and age_ms <= HORIZON_HOURS * HOUR_MS
+        state.absorb_episode(source)
+    if time_ms > state.clock_ms:
+        state.clock_ms = time_ms
+    now_ms, received_ms = state.clock_ms, event.received_ms
+    if received_ms is not None and (state.is_live or received_ms - time_ms <= TIMELY_MS):
+        state.is_live = True
+        if received_ms > now_ms:
+            now_ms = received_ms
+    if type(event) is Measurements:
+        state.received_ms = received_ms
+        vitals_ms, previous_ms = step.changed_from_ms, state.vitals_ms
+        if (
+            vitals_ms is not None
+            and (previous_ms is None or vitals_ms > previous_ms)
+            and not MONITORED.isdisjoint(event.variables)
+        ):
+            state.vitals_ms, since_ms = vitals_ms, state.backlog_since_ms
+            if since_ms is not None or now_ms - vitals_ms > TIMELY_MS:
+                state.backlog_since_ms = follow_backlog(since_ms, vitals_ms, previous_ms, now_ms)
+    return now_ms
 
 
-def _survivor(encounter_id: str, encounters: dict[str, Encounter]) -> Encounter:
-    while True:
-        if encounter_id not in encounters:
-            encounters[encounter_id] = Encounter(EncounterState(encounter_id))
-        encounter = encounters[encounter_id]
-        if encounter.state.merged_into is None:
-            return encounter
-        encounter_id = encounter.state.merged_into
-
-
-def _redirect(event: HistoryEvent, encounter_id: str) -> HistoryEvent:
-    if event.encounter_id == encounter_id:
-        return event
-    if isinstance(event, AdtEvent) and event.action != "merge":
-        # Closing the old visit number, as follows many a merge, must not close the surviving one.
-        return replace(event, encounter_id=encounter_id, action="update")
-    return replace(event, encounter_id=encounter_id)
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode()).hexdigest()[:32]
+def _subject(step: Step) -> Subject:
+    since_ms = (step.newest_ms or 0) - EXPLAINED_MS
+    timeline = step.encounter.chart.timeline.as_of(step.revisions[1], since_ms)
+    return Subject(timeline, step.situation.rules.setting, step.situation.age)

@@ -14,7 +14,8 @@ from chart.timeline import Timeline
 from model.folder import Model, load_model
 from model.interface import Scorer, Subject
 from model.scorer import StreamingScorer
-from stream.engine.engine import Engine, RiskScale
+from stream.engine.engine import Engine
+from stream.engine.rules import RiskScale
 
 log = structlog.get_logger(__name__)
 
@@ -39,7 +40,8 @@ def build_engine(
         if unknown := part.policy.keys() - {field.name for field in fields(Policy)}:
             raise ValueError(f"the model's policy has unknown keys: {', '.join(sorted(unknown))}")
         policy = Policy(**{**part.policy, **(policy_overrides or {})})
-        scales[setting] = RiskScale(policy, part.usual_risk, part.outcome)
+        inputs = frozenset(part.network.features.read_ids)
+        scales[setting] = RiskScale(policy, part.usual_risk, part.outcome, inputs)
     # A pass is too small to gain from threads, and they spin against other workers' cores.
     torch.set_num_threads(1)
     return Engine(_open_scorer(model, device, cache_bytes), scales, model.name)

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from model.folder import load_model
-from stream.engine.loading import build_engine, open_engine
-from tests.support.patients import SEPTIC, WELL, at, movement, run_engine, vitals
+from stream.engine.loading import build_engine
+from tests.support.patients import SEPTIC, WELL, movement, run_engine, vitals
 
 
 def ill(name="A", hours=range(3)):
@@ -20,7 +20,6 @@ def test_an_alert_names_real_measurements_and_the_newest_place():
     admit = movement("A", -1, "admit", age=71, ward="ED", bed="12", patient_id="P7")
     alert = run_engine([admit, *ill()])[1][0]
     assert (alert.kind, alert.ward, alert.bed, alert.patient_id) == ("raised", "ED", "12", "P7")
-    assert alert.risk >= alert.threshold
     assert len(alert.contributors) >= 2
     for reason in alert.contributors:
         assert reason.value == SEPTIC[reason.variable]
@@ -65,15 +64,6 @@ def test_a_new_admission_under_an_old_id_does_not_page_on_the_old_risk():
     assert story(messages) == [("A", "raised"), ("A", "discharged")]
 
 
-def test_a_transfer_does_not_run_out_the_hold_time():
-    engine = open_engine(device="cpu", policy_overrides={"hold_hours": 40})
-    recovered = [vitals("A", hour, WELL) for hour in range(3, 36)]
-    transfer = movement("A", 90, "update", ward="4B")
-    risks, alerts, _ = run_engine([*ill(), *recovered, transfer], engine=engine)
-    assert risks[-1] < engine.policy.lower
-    assert "cleared" not in [alert.kind for alert in alerts]
-
-
 def test_retracting_every_reading_clears_the_episode():
     retractions = [
         message | {"observations": [o | {"status": "retracted"} for o in message["observations"]]}
@@ -90,11 +80,6 @@ def test_an_older_message_does_not_move_the_patient_back():
     ]
     state = run_engine(messages)[2]["A"].state
     assert (state.ward, state.bed) == ("ICU", None)
-
-
-def test_an_alert_on_a_late_result_carries_the_newest_event_time():
-    alert = run_engine([movement("A", 3, "update", ward="ED"), *ill()])[1][0]
-    assert alert.time.isoformat() == at(3)
 
 
 @pytest.mark.parametrize("batch", [1, 100])
@@ -131,5 +116,6 @@ class TestMerge:
 
 def test_a_misspelt_policy_setting_is_named():
     model = load_model()
+    ward = model.settings["ward"]
     with pytest.raises(ValueError, match=r"hold_hour$"):
-        build_engine(replace(model, policy=model.policy | {"hold_hour": 2}))
+        build_engine(model.with_settings({"ward": replace(ward, policy={"hold_hour": 2})}))

@@ -15,8 +15,12 @@ WELL = {"HR": 74, "Temp": 36.8, "Resp": 15, "SBP": 124, "DBP": 72, "O2Sat": 98}
 SEPTIC = {"HR": 132, "Temp": 39.6, "Resp": 32, "SBP": 84, "DBP": 45, "O2Sat": 90}
 
 
+def ms(hour):
+    return START_MS + round(hour * HOUR_MS)
+
+
 def at(hour):
-    return to_datetime(START_MS + round(hour * HOUR_MS)).isoformat()
+    return to_datetime(ms(hour)).isoformat()
 
 
 def vitals(encounter_id, hour, values, **fields):
@@ -43,9 +47,14 @@ def ward_messages(beds=24, hours=36, seed=0):
 
 
 def as_event(message):
+    """A message may say at which hour it was `received`, which Kafka would say for it."""
+    if not isinstance(message, dict):
+        return message
     decode = decode_adt_event if "action" in message else decode_measurements
     event, problems = decode(json.dumps(message).encode())
     assert not problems
+    if "received" in message:
+        event.received_ms = ms(message["received"])
     return event
 
 

@@ -1,0 +1,142 @@
+"""The first half of a batch: events enter their charts, are screened, and are queued for scoring.
+
+Risks come only once the whole batch is charted, so each event leaves a step that says how things
+stood just after it.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from alerts.screen import Finding, screen
+from chart.events import AdtEvent, Measurements
+from model.interface import Scorer
+from stream.engine.encounter import (
+    Beginning,
+    Encounter,
+    EncounterState,
+    HistoryEvent,
+    MergeEvent,
+    Situation,
+)
+from stream.engine.rules import RuleBook
+
+
+class Step(NamedTuple):
+    event: HistoryEvent  # under the encounter that it reached
+    encounter: Encounter
+    situation: Situation
+    beginning: Beginning | None
+    time_ms: int  # the event's, but never after its receipt
+    changed_from_ms: int | None  # the earliest time whose readings it changed
+    withdrew: bool  # it corrected or retracted a reading
+    revisions: tuple[int, int]  # the timeline's, before and after
+    newest_ms: int | None  # the timeline's
+    queued: bool  # a risk will come for it
+    rescored: bool  # it changed something that the risk depends on
+    measured_ms: int | None  # the newest reading that the model reads, if it was rescored
+    finding: Finding | None
+
+
+def chart_events(
+    events: Iterable[HistoryEvent], encounters: dict[str, Encounter], book: RuleBook, scorer: Scorer
+) -> list[Step]:
+    steps: list[Step] = []
+    for event in events:
+        encounter = encounters.get(event.encounter_id)
+        if encounter is None or encounter.state.merged_into:
+            encounter = _survivor(event.encounter_id, encounters)
+            event = _redirect(event, encounter.state.encounter_id)
+        if type(event) is AdtEvent and event.into:
+            target = _survivor(event.into, encounters)
+            if target is encounter:  # a repeat, or a merge that would close a loop
+                event = replace(event, action="update", into=None)
+            else:
+                into = encounter.state.merged_into = target.state.encounter_id
+                absorbed = encounter.chart.export(into)
+                merge = MergeEvent(
+                    into, event.time_ms, absorbed, encounter.state, event.received_ms
+                )
+                steps.append(_enter(merge, target, book, scorer))
+        steps.append(_enter(event, encounter, book, scorer))
+    return steps
+
+
+def _enter(event: HistoryEvent, encounter: Encounter, book: RuleBook, scorer: Scorer) -> Step:
+    state, timeline, situation = encounter.state, encounter.chart.timeline, encounter.situation
+    time_ms, received_ms = event.time_ms, event.received_ms
+    if received_ms is not None and received_ms < time_ms:
+        time_ms = received_ms
+    revision, removals, setting, beginning = (
+        timeline.revision,
+        timeline.removals,
+        state.setting,
+        None,
+    )
+
+    if type(event) is Measurements:
+        changed_from_ms = encounter.chart.apply(event)
+        if event.ward or event.bed or event.patient_id or event.setting:
+            beginning = state.note_whereabouts(event, time_ms)
+            situation = None
+    else:
+        changed_from_ms, situation = encounter.add_to_chart(event), None
+        if isinstance(event, AdtEvent):
+            beginning = state.note_adt_event(event, time_ms)
+        elif isinstance(event, MergeEvent):
+            state.absorb_details(event.source)
+    if situation is None or situation.book is not book:
+        situation = encounter.situate(book)
+
+    rules, newest_ms = situation.rules, timeline.newest_ms
+    inputs, withdrew = rules.scale.inputs, timeline.removals != removals
+    rescored = (
+        type(event) is not Measurements
+        or (changed_from_ms is not None and not inputs.isdisjoint(event.variables))
+        or withdrew
+        or rules.setting != setting
+    )
+    queued = newest_ms is not None and (rescored or changed_from_ms is not None)
+    if queued:
+        scorer.queue(timeline, changed_from_ms, rules.setting, situation.age)
+    elif withdrew:
+        scorer.forget(timeline)
+    # In half the time that calling Step takes.
+    return tuple.__new__(
+        Step,
+        (
+            event,
+            encounter,
+            situation,
+            beginning,
+            time_ms,
+            changed_from_ms,
+            withdrew,
+            (revision, timeline.revision),
+            newest_ms,
+            queued,
+            rescored,
+            timeline.newest_of(inputs) if rescored else None,
+            screen(timeline, rules.setting, rules.levels),
+        ),
+    )
+
+
+def _survivor(encounter_id: str, encounters: dict[str, Encounter]) -> Encounter:
+    while True:
+        if encounter_id not in encounters:
+            encounters[encounter_id] = Encounter(EncounterState(encounter_id))
+        encounter = encounters[encounter_id]
+        if encounter.state.merged_into is None:
+            return encounter
+        encounter_id = encounter.state.merged_into
+
+
+def _redirect(event: HistoryEvent, encounter_id: str) -> HistoryEvent:
+    if event.encounter_id == encounter_id:
+        return event
+    if isinstance(event, AdtEvent) and event.action != "merge":
+        # Closing the old visit number, as follows many a merge, must not close the surviving one.
+        return replace(event, encounter_id=encounter_id, action="update")
+    return replace(event, encounter_id=encounter_id)

@@ -1,0 +1,116 @@
+"""One event's turn to be decided: its evidence, a way to look at the chart, and its alerts."""
+
+from hashlib import sha256
+
+from alerts.episode import Evidence
+from alerts.record import Alert, ClearReason, Kind
+from alerts.screen import LOOK_BACK_MS, Finding, screen
+from chart.clock import to_datetime
+from chart.events import Measurements
+from chart.timeline import Timeline
+from chart.variables import BY_NAME
+from model.interface import Scorer
+from stream.engine.charting import Step
+from stream.engine.rules import Rules
+
+# A temperature or a saturation alone is too little to show that a patient is better.
+_CORE_VITALS = frozenset(BY_NAME[name].id for name in ("HR", "Resp", "SBP", "MAP"))
+
+
+class Moment:
+    __slots__ = (
+        "_model_name",
+        "_scorer",
+        "alerts",
+        "evidence",
+        "now_ms",
+        "policy",
+        "received_ms",
+        "rules",
+        "seen_ms",
+        "state",
+        "step",
+    )
+
+    def __init__(
+        self, step: Step, now_ms: int, seen_ms: int | None, scorer: Scorer, model_name: str
+    ) -> None:
+        """`seen_ms` is the time of the newest vital sign before this event."""
+        self.step, self.now_ms, self.seen_ms = step, now_ms, seen_ms
+        self._scorer, self._model_name = scorer, model_name
+        self.state = state = step.encounter.state
+        self.rules = step.situation.rules
+        self.policy = self.rules.scale.policy
+        self.received_ms = max(now_ms, step.event.received_ms or now_ms)
+        self.alerts: list[Alert] = []
+        event, finding, measured_ms = step.event, step.finding, state.measured_ms
+        brought_vitals = (
+            type(event) is Measurements
+            and step.changed_from_ms is not None
+            and step.changed_from_ms == state.vitals_ms
+            and not _CORE_VITALS.isdisjoint(event.variables)
+        )
+        time_ms = measured_ms if measured_ms is not None else step.newest_ms or state.clock_ms
+        self.evidence = Evidence(
+            max(time_ms, finding.time_ms) if finding else time_ms,
+            state.score or 0,
+            measured_ms if step.rescored else None,
+            finding,
+            state.vitals_ms if brought_vitals else None,
+        )
+
+    def chart(self, span_ms: int = LOOK_BACK_MS) -> Timeline:
+        """The timeline just after the event, for a reader that looks back no further than this."""
+        timeline, revision = self.step.encounter.chart.timeline, self.step.revisions[1]
+        if timeline.revision == revision:
+            return timeline
+        return timeline.as_of(revision, (self.step.newest_ms or 0) - span_ms)
+
+    def judge(
+        self, rules: Rules, before: bool, until_ms: int | None = None
+    ) -> tuple[float, Finding | None]:
+        """The risk and the finding of the chart before or after the event, up to a time."""
+        timeline = self.step.encounter.chart.timeline
+        since_ms = (until_ms or self.step.newest_ms or 0) - LOOK_BACK_MS
+        past = timeline.as_of(self.step.revisions[not before], since_ms, until_ms)
+        if not past:
+            return 0, None
+        self._scorer.queue(past, None, rules.setting, self.step.situation.age)
+        (risk,) = self._scorer.run()
+        self._scorer.forget(past)
+        return risk, screen(past, rules.setting, rules.levels)
+
+    def send(self, kind: Kind, time_ms: int, reason: ClearReason | None = None) -> None:
+        state, situation, scale = self.state, self.step.situation, self.rules.scale
+        state.alert_count += 1
+        deciding = f"{state.alert_count} {state.clock_ms} {state.encounter_id}"
+        if kind == "raised":
+            state.episode_id = _digest(f"episode {deciding}")
+        alert = Alert(
+            id=_digest(f"{kind} {deciding}"),
+            episode_id=state.episode_id,
+            sequence=state.alert_count,
+            kind=kind,
+            reason=reason,
+            source=state.episode.source,
+            level=state.episode.level,
+            organs=sorted(state.episode.organs),
+            encounter_id=state.encounter_id,
+            time=to_datetime(time_ms),
+            clock=to_datetime(state.clock_ms),
+            risk=None if situation.is_child else state.score,
+            threshold=self.policy.lower if kind == "cleared" else self.policy.upper,
+            usual_risk=scale.usual_risk,
+            outcome=scale.outcome,
+            model=self._model_name,
+            policy=situation.book.site.name,
+            patient_id=situation.patient_id,
+            ward=situation.ward,
+            bed=situation.bed,
+            setting=self.rules.setting,
+        )
+        self.alerts.append(alert)
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,181 @@
+"""The second half of a batch: the stages through which an event moves its encounter's episode.
+
+Each stage does one thing, in the order of `STAGES`. A page that is due goes out unless one of
+`HOLDS` keeps it back. A held page leaves the episode as it was, so it is due again with the next
+event, and goes out once nothing holds it.
+"""
+
+from collections.abc import Callable
+
+from alerts.artefacts import MONITORED, lone_leap
+from alerts.backlog import OLD_MS, is_too_old
+from alerts.record import ClearReason
+from alerts.screen import still_failing
+from chart.clock import HOUR_MS, MINUTE_MS
+from chart.events import NotSepsisEvent
+from stream.engine.moment import Moment
+
+_ADMISSION_SILENCE_HOURS = 6  # after a shorter one, an admission is the same stay moving on
+# How long a page may wait for the reading that bears out a leap. The wait costs more, and the leap
+# is likelier to be true, in a patient who is known to be ill.
+_PATIENCE_MS = 75 * MINUTE_MS
+_PATIENCE_WHEN_ILL_MS = 20 * MINUTE_MS
+_LEAP_LOOK_BACK_MS = 12 * HOUR_MS
+
+
+def decide(moment: Moment) -> None:
+    state, bar = moment.state, moment.step.situation.bar
+    if state.clock_ms < state.decided_until_ms:
+        state.episode.open &= bar != "merged"
+    elif bar in ("discharged", "cancelled", "merged"):
+        _end(moment, bar, moment.step.time_ms)
+    elif bar or state.score is None:
+        _end(moment, bar or "retracted", moment.evidence.time_ms)
+    else:
+        for stage in STAGES:
+            stage(moment)
+
+
+def lapse(moment: Moment) -> None:
+    """An old episode must not hide a new illness."""
+    episode, step, seen_ms = moment.state.episode, moment.step, moment.seen_ms
+    if step.beginning == "patient" or (
+        step.beginning == "admission"
+        and episode.open
+        and episode.has_lapsed(step.time_ms, seen_ms, _ADMISSION_SILENCE_HOURS)
+    ):
+        _end(moment, "lapsed", moment.evidence.time_ms)
+        episode.void_until_ms = step.time_ms - 1 if step.changed_from_ms else step.newest_ms
+    elif step.beginning == "readmission" or episode.has_lapsed(moment.evidence.time_ms, seen_ms):
+        _end(moment, "lapsed", moment.evidence.time_ms)
+
+
+def change_scale(moment: Moment) -> None:
+    """Under another setting or model, the same illness must not look like a worse one."""
+    episode, rules = moment.state.episode, moment.rules
+    if episode.scale == rules.scale_name:
+        return
+    if episode.is_known(moment.evidence.time_ms, moment.policy):
+        risk, finding = moment.judge(rules, before=True)
+        if risk:  # with no chart left, what was paged is all that is known
+            episode.paged_risk = 0
+        episode.take_as_paged(risk, finding, moment.policy)
+        if episode.scale is None and episode.level and "pressure" in episode.organs:
+            episode.level = "shock"  # or the same low pressure, taken again, would page as that
+    episode.scale = rules.scale_name
+
+
+def withdraw(moment: Moment) -> None:
+    """An alert goes with the readings that it rested on, unless others bear it out."""
+    episode, step, rules = moment.state.episode, moment.step, moment.rules
+    if not (step.withdrew and episode.open):
+        return
+    if episode.level:
+        episode.take_back(moment.judge(rules, before=True)[1], step.finding)
+    raised_ms, ward, setting = episode.raised or (episode.paged_ms, None, None)
+    supported_ms = episode.supported_ms or raised_ms or 0
+    if moment.evidence.meets(moment.policy) or (step.changed_from_ms or 0) > supported_ms:
+        return
+    raised_under = step.situation.book.rules(ward, setting) if setting else rules
+
+    def is_supported(before: bool) -> bool:
+        for time_ms, then in {(supported_ms, rules), (raised_ms, raised_under)}:
+            risk, finding = moment.judge(then, before, time_ms)
+            if finding or risk >= then.scale.policy.upper:
+                return True
+        return False
+
+    if not is_supported(before=False) and is_supported(before=True):
+        _end(moment, "retracted", moment.evidence.time_ms)
+
+
+def dismiss(moment: Moment) -> None:
+    """An answer of "not sepsis" ends the episode, unless a page has gone out since it was given."""
+    state, event, evidence = moment.state, moment.step.event, moment.evidence
+    if (
+        isinstance(event, NotSepsisEvent)
+        and state.episode.open
+        and event.episode_id == state.episode_id
+        and event.sequence >= state.page_sequence
+    ):
+        state.episode.take_as_paged(evidence.risk, evidence.finding, moment.policy)
+        moment.send("cleared", evidence.time_ms, "not_sepsis")
+        state.episode.dismiss(evidence.time_ms)
+
+
+def rearm(moment: Moment) -> None:
+    episode, evidence = moment.state.episode, moment.evidence
+    episode.note_gap(evidence, moment.seen_ms, moment.policy)
+    if evidence.meets(moment.policy) and moment.received_ms - evidence.time_ms <= OLD_MS:
+        episode.note_caught_up()
+
+
+def page(moment: Moment) -> None:
+    state, evidence, policy = moment.state, moment.evidence, moment.policy
+    episode = state.episode
+    source = episode.reason_to_page(evidence, policy)
+    if source is None:
+        episode.note_no_news(evidence, policy)
+    elif any(hold(moment) for hold in HOLDS):
+        return
+    else:
+        if not episode.open:
+            episode.raised = evidence.time_ms, moment.step.situation.ward, moment.rules.setting
+        time_ms = episode.note_page(source, evidence, policy)
+        moment.send("escalated" if episode.escalated else "raised", time_ms)
+        episode.sequence, episode.decided_ms = state.alert_count, moment.received_ms
+        episode.paged_late = moment.received_ms - time_ms > OLD_MS
+    if evidence.meets(policy):
+        episode.supported_ms = evidence.time_ms
+
+
+def recover(moment: Moment) -> None:
+    episode, evidence = moment.state.episode, moment.evidence
+    if not (episode.open or episode.dismissed_ms is not None):
+        return
+    if not episode.has_stayed_low(evidence, moment.policy):
+        return
+    if still_failing(moment.chart(), episode.organs, moment.rules.levels):
+        episode.low_since_ms = None
+    elif episode.open:
+        moment.send("cleared", evidence.time_ms, "recovered")
+        episode.recover(evidence.time_ms)
+    else:  # what was not sepsis is over, so what comes next is new
+        episode.end()
+
+
+def is_out_of_date(moment: Moment) -> bool:
+    time_ms, changed_from_ms = moment.evidence.time_ms, moment.step.changed_from_ms
+    just_arrived = changed_from_ms is not None and changed_from_ms <= time_ms
+    now_ms = moment.now_ms
+    return is_too_old(moment.state.backlog_since_ms, now_ms - time_ms, now_ms, just_arrived)
+
+
+def may_be_false_reading(moment: Moment) -> bool:
+    patience_ms = _PATIENCE_WHEN_ILL_MS if moment.state.episode.open else _PATIENCE_MS
+    leap = lone_leap(moment.chart(_LEAP_LOOK_BACK_MS), patience_ms)
+    finding = moment.evidence.finding
+    return leap is not None and not any(
+        met.organ == "neutropenia"
+        or (met.reading.variable not in MONITORED and met.reading.time_ms > leap.before.time_ms)
+        for met in (finding.criteria if finding else ())
+        if met.organ
+    )
+
+
+def _end(moment: Moment, reason: ClearReason, time_ms: int) -> None:
+    if moment.state.episode.open:
+        moment.send("cleared", time_ms, reason)
+    moment.state.episode.end()
+
+
+STAGES: tuple[Callable[[Moment], None], ...] = (
+    lapse,
+    change_scale,
+    withdraw,
+    dismiss,
+    rearm,
+    page,
+    recover,
+)
+HOLDS: tuple[Callable[[Moment], bool], ...] = (is_out_of_date, may_be_false_reading)
