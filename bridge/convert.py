@@ -14,12 +14,12 @@ from typing import IO, Any, cast
 
 import msgspec
 
-from bridge.facts import Digest, ParseIssue
+from bridge.facts import ParsedMessage, ParseIssue
 from bridge.fhir.reader import read_resources
 from bridge.fhir.resources import decode_json
 from bridge.hl7.message import split_messages
 from bridge.hl7.reader import read_message
-from bridge.identity.records import Ledger
+from bridge.identity.records import RecordCache
 from bridge.identity.resolver import resolve
 from bridge.site import Site
 from chart.clock import now_ms
@@ -42,7 +42,7 @@ class Converter:
         self.messages = self.events = 0
         self.unreadable: list[str] = []
         self._site, self._output, self._fhir_sender = site, output, fhir_sender
-        self._ledger = Ledger()
+        self._records = RecordCache()
         self._now_ms = now_ms()
         self._counts: Counter[tuple[str, str, str, str, str]] = Counter()
         self._first_seen: dict[tuple[str, str, str, str, str], str] = {}
@@ -51,32 +51,32 @@ class Converter:
         for path in sorted(paths, key=_bulk_turn):
             try:
                 with _opened(path) as file:
-                    for place, digest in self._digests(file):
-                        self._emit(digest, f"{path.name}{place}")
+                    for place, parsed in self._parse(file):
+                        self._emit(parsed, f"{path.name}{place}")
             except BrokenPipeError:
                 raise
             except (OSError, EOFError, zlib.error, UnusableError) as error:
                 self.unreadable.append(f"{path}: {getattr(error, 'strerror', None) or error}")
 
-    def _digests(self, file: BufferedReader) -> Iterator[tuple[str, Digest]]:
+    def _parse(self, file: BufferedReader) -> Iterator[tuple[str, ParsedMessage]]:
         if file.peek(_PEEK_BYTES).lstrip(b"\xef\xbb\xbf\r\n\t ")[:1] in (b"{", b"["):
             yield from self._fhir(file)
             return
         number = 0
         for raw in split_messages(file):
             try:
-                digest = read_message(raw, self._site, self._now_ms)
+                parsed = read_message(raw, self._site, self._now_ms)
             except UnusableError as error:
                 if error.reason == "not_hl7" and number == 0:
                     continue  # a title, or a batch's header
-                digest = _refusal(error, "")
+                parsed = _refusal(error, "")
             number += 1
             self.messages += 1
-            yield f" message {number}", digest
+            yield f" message {number}", parsed
         if number == 0:
             raise UnusableError("unknown_format", "neither HL7 v2 messages nor FHIR JSON")
 
-    def _fhir(self, file: BufferedReader) -> Iterator[tuple[str, Digest]]:
+    def _fhir(self, file: BufferedReader) -> Iterator[tuple[str, ParsedMessage]]:
         lines = _lines(file)
         head = list(islice(lines, 2))
         if len(head) == 1 or not any(_is_resource(line) for _, line in head):
@@ -108,19 +108,19 @@ class Converter:
                     yield "", _refusal(error, f"line {number}")
             yield "", self._read(resources)
 
-    def _read(self, resources: list[tuple[str, Any]]) -> Digest:
+    def _read(self, resources: list[tuple[str, Any]]) -> ParsedMessage:
         self.messages += len(resources)
         return read_resources(resources, self._site, self._fhir_sender, self._now_ms)
 
-    def _emit(self, digest: Digest, place: str) -> None:
-        events = resolve(digest, self._ledger)
+    def _emit(self, parsed: ParsedMessage, place: str) -> None:
+        events = resolve(parsed, self._records)
         if events:
             self.events += len(events)
             self._output.write(_encode(events))
-        for remark in digest.remarks:
-            key = (digest.sender, *remark[:4])
+        for issue in parsed.issues:
+            key = (parsed.sender, *issue[:4])
             if key not in self._counts:
-                self._first_seen[key] = f"{place} {remark.where.lstrip('.')}".strip()
+                self._first_seen[key] = f"{place} {issue.where.lstrip('.')}".strip()
             self._counts[key] += 1
 
     def report(self) -> str:
@@ -148,8 +148,8 @@ def _aligned(rows: Sequence[tuple[str, ...]]) -> Iterator[str]:
         yield "  ".join([number.rjust(widths[0]), *padded]).rstrip()
 
 
-def _refusal(error: UnusableError, where: str) -> Digest:
-    return Digest(remarks=[ParseIssue("lost", error.reason, str(error), "", where)])
+def _refusal(error: UnusableError, where: str) -> ParsedMessage:
+    return ParsedMessage(issues=[ParseIssue("lost", error.reason, str(error), "", where)])
 
 
 def _lines(file: BufferedReader) -> Iterator[tuple[int, bytes]]:

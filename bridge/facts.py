@@ -8,9 +8,9 @@ from msgspec import Struct
 from chart.events import AdtAction, Sex
 from chart.messages import Observation
 
-Setting = Literal["inpatient", "emergency", "other", "planned"]
+PatientClass = Literal["inpatient", "emergency", "other", "planned"]
 # in_progress: an admit, a reopen or an update, whichever makes it so. mention: only its ids count.
-News = AdtAction | Literal["in_progress", "mention"]
+VisitAction = AdtAction | Literal["in_progress", "mention"]
 
 
 class Id(NamedTuple):
@@ -51,48 +51,48 @@ class Subject(Struct, frozen=True, gc=False):
     account: Id | None = None
     born: date | None = None
     sex: Sex | None = None
-    setting: Setting | None = None
+    patient_class: PatientClass | None = None
     ward: str | None = None
     bed: str | None = None
     facility: str = ""
 
 
-class Version(NamedTuple):
-    """One issue of a result that may be issued again, at another time or for another patient."""
+class ResultVersion(NamedTuple):
+    """One version of a result that may be sent again, at another time or for another patient."""
 
     key: str
     observation_id: str
     preliminary: bool = False
-    replaces: bool = False  # says itself that it takes the place of earlier issues
+    replaces: bool = False  # says itself that it takes the place of earlier versions
 
 
 class Results(Struct):
     subject: Subject
     time_ms: int
     observations: list[Observation]
-    versions: list[Version] = []
+    versions: list[ResultVersion] = []
     where: str = ""
 
 
-class Withdrawal(Struct):
+class Retraction(Struct):
     """A result is struck out. Its subject is needed only if the bridge has not seen it before."""
 
     subject: Subject
     time_ms: int
-    version: Version
+    version: ResultVersion
     where: str = ""
 
 
-class Move(Struct):
-    """News of a visit."""
+class VisitUpdate(Struct):
+    """An admission, transfer, discharge or other change to a visit."""
 
     subject: Subject
-    action: News
+    action: VisitAction
     time_ms: int
     recorded_ms: int | None  # orders news of one visit; `time_ms` may be backdated
     start_ms: int | None = None
     end_ms: int | None = None
-    stamp: int = 0  # the same in a resend; 0 where a resend cannot be told
+    message_hash: int = 0  # the same in a resend; 0 where a resend cannot be told
     replaces: tuple[Id, ...] = ()  # a visit whose number is retired in favour of this one
     part_of: tuple[Id, ...] = ()
     changed_ms: int | None = None  # the time of an update, if the message gives none for it
@@ -102,8 +102,8 @@ class Move(Struct):
     where: str = ""
 
 
-class Person(Struct):
-    """News of a patient, who may be the survivor of a merge."""
+class PatientUpdate(Struct):
+    """Demographics of a patient, who may be the survivor of a merge."""
 
     subject: Subject
     time_ms: int
@@ -111,7 +111,7 @@ class Person(Struct):
     where: str = ""
 
 
-Fact = Results | Withdrawal | Move | Person
+Fact = Results | Retraction | VisitUpdate | PatientUpdate
 
 # lost: wanted but unusable. skipped: not wanted. noted: used, on an assumption worth a look.
 Severity = Literal["lost", "skipped", "noted"]
@@ -127,9 +127,9 @@ class ParseIssue(NamedTuple):
     where: str = ""
 
 
-class Digest(Struct):
+class ParsedMessage(Struct):
     """All that one message, resource or bundle says."""
 
     sender: str = ""
     facts: list[Fact] = []
-    remarks: list[ParseIssue] = []
+    issues: list[ParseIssue] = []

@@ -83,7 +83,7 @@ class Interpreter:
         units: tuple[str, ...],
         status: Status,
         result_id: str | None,
-        remarks: list[ParseIssue],
+        issues: list[ParseIssue],
         where: str,
     ) -> list[Observation]:
         """The observations in one result. `units` are the spellings that it gives, best first."""
@@ -92,14 +92,14 @@ class Interpreter:
         found = []
         for name, part in _split(meaning.target.name, text.strip()):
             try:
-                value, unit, comparator = self._measure(name, part, units, meaning, remarks, where)
+                value, unit, comparator = self._measure(name, part, units, meaning, issues, where)
             except UnusableError as error:
                 if status != "retracted":
                     absent = error.reason == "no_value"
                     stated = units[0][:40] if units else "no unit"
                     item = label(meaning.coding) + ("" if absent else f" in {stated}")
                     severity: Severity = "skipped" if absent else "lost"
-                    remarks.append(ParseIssue(severity, error.reason, str(error), item, where))
+                    issues.append(ParseIssue(severity, error.reason, str(error), item, where))
                 if status != "final":
                     # By time and not by id, so that a later correction can still give a value.
                     struck = (name,) if name in BY_NAME else meaning.names
@@ -114,7 +114,7 @@ class Interpreter:
         text: str,
         units: tuple[str, ...],
         meaning: Meaning,
-        remarks: list[ParseIssue],
+        issues: list[ParseIssue],
         where: str,
     ) -> tuple[float, str | None, Comparator | None]:
         if not text:
@@ -140,9 +140,9 @@ class Interpreter:
                 raise
             value = variable.convert(value, "[degF]" if value > variable.possible[1] else "Cel")
             detail = "a temperature was read on the other scale than its unit says"
-            remarks.append(ParseIssue("noted", "repaired", detail, label(meaning.coding), where))
+            issues.append(ParseIssue("noted", "repaired", detail, label(meaning.coding), where))
         if mismatch:
-            remarks.append(mismatch._replace(where=where))
+            issues.append(mismatch._replace(where=where))
         comparator = _COMPARATORS.get(number[1], number[1])
         return value, variable.unit, cast(Comparator | None, comparator)
 
@@ -176,7 +176,7 @@ class Interpreter:
 
 
 def settle(
-    observations: list[Observation], remarks: list[ParseIssue], where: str
+    observations: list[Observation], issues: list[ParseIssue], where: str
 ) -> list[Observation]:
     """Apply the rules that span the readings made at one time."""
     names = [seen.code for seen in observations]
@@ -185,7 +185,7 @@ def settle(
         both_new = systolic.status == diastolic.status == "final"
         if both_new and (diastolic.value or 0) > (systolic.value or 0):
             detail = "the diastolic pressure is above the systolic: both were left out"
-            remarks.append(ParseIssue("lost", "inverted_pressure", detail, "", where))
+            issues.append(ParseIssue("lost", "inverted_pressure", detail, "", where))
             observations = [seen for seen in observations if seen.code not in ("SBP", "DBP")]
     if not any(part in names for part in GCS_PARTS):
         return observations
@@ -198,7 +198,7 @@ def settle(
         return [*rest, Observation("GCS", status="retracted")]
     if len(parts) < len(GCS_PARTS):
         detail = "a coma score needs its eye, verbal and motor parts in one message, at one time"
-        remarks.append(ParseIssue("lost", "partial_gcs", detail, "", where))
+        issues.append(ParseIssue("lost", "partial_gcs", detail, "", where))
         return rest
     total = sum(part.value or 0 for part in parts.values())
     ids = {part.id for part in parts.values()}

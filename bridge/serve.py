@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 
 from bridge.fhir.endpoint import FhirEndpoint
 from bridge.hl7.mllp import MllpServer
-from bridge.intake import Intake
+from bridge.ingest import Ingester
 from bridge.settings import BridgeSettings
 from bridge.site import Site
 from stream.runtime.health import Health
@@ -23,8 +23,8 @@ _HANDSHAKE_SECONDS = 10
 async def serve_feeds(settings: BridgeSettings, site: Site) -> None:
     health = Health()
     registry = health.registry
-    intake = Intake(settings, health, registry)
-    mllp, fhir = MllpServer(settings, site, intake), FhirEndpoint(settings, site, intake)
+    ingester = Ingester(settings, health, registry)
+    mllp, fhir = MllpServer(settings, site, ingester), FhirEndpoint(settings, site, ingester)
     gauge = Gauge("sepsis_bridge_connections", "Open connections", ["format"], registry=registry)
     gauge.labels("hl7").set_function(lambda: len(mllp.connections))
     gauge.labels("fhir").set_function(lambda: len(fhir.connections))
@@ -56,4 +56,4 @@ async def serve_feeds(settings: BridgeSettings, site: Site) -> None:
             mllp=f"{mllp_host}:{settings.mllp_port}",
             fhir=f"{'https' if tls else 'http'}://{host}:{settings.bridge_port}/fhir",
         )
-        await asyncio.gather(intake.work(), intake.watch())
+        await asyncio.gather(ingester.work(), ingester.watch())

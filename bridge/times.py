@@ -76,9 +76,9 @@ class Clock:
     """Places a message's times: by their own offset, else its header's, else the sender's zone."""
 
     def __init__(
-        self, zone: tzinfo | None, received_ms: int, remarks: list[ParseIssue], sent: str = ""
+        self, zone: tzinfo | None, received_ms: int, issues: list[ParseIssue], sent: str = ""
     ) -> None:
-        self._zone, self._latest_ms, self._remarks = zone, received_ms, remarks
+        self._zone, self._latest_ms, self._issues = zone, received_ms, issues
         self._known: dict[str, int] = {}
         try:
             header = parse_time(sent).time if sent else None
@@ -95,7 +95,7 @@ class Clock:
             time, date_only = parse_time(text)
             known = self._known[text] = to_ms(time) if time.tzinfo else self._place(time)
             if date_only:
-                self._remarks.append(_DATE_ONLY)
+                self._issues.append(_DATE_ONLY)
         return known
 
     def try_read(self, text: str | None) -> int | None:
@@ -115,6 +115,6 @@ class Clock:
         second = first.replace(fold=1)
         if first.utcoffset() == second.utcoffset():
             return to_ms(first)
-        self._remarks.append(_CLOCK_CHANGE)
+        self._issues.append(_CLOCK_CHANGE)
         earlier, later = sorted((to_ms(first), to_ms(second)))
         return later if later <= self._latest_ms + _CLOCK_SKEW_MS else earlier

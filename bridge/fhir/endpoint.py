@@ -11,12 +11,12 @@ from aiohttp.http_exceptions import HttpProcessingError
 from xxhash import xxh3_128_hexdigest
 
 from bridge.connections import Connections
-from bridge.facts import Digest, ParseIssue
+from bridge.facts import ParsedMessage, ParseIssue
 from bridge.fhir.entries import MAX_ENTRIES
 from bridge.fhir.outcomes import bundle_response, capability_statement, operation_outcome
 from bridge.fhir.reader import read_resources
 from bridge.fhir.resources import decode_json
-from bridge.intake import Intake, Receipt
+from bridge.ingest import Ingester, IngestOutcome
 from bridge.settings import BridgeSettings
 from bridge.site import Site
 from chart.clock import now_ms
@@ -36,9 +36,9 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 
 
 class FhirEndpoint:
-    def __init__(self, settings: BridgeSettings, site: Site, intake: Intake) -> None:
+    def __init__(self, settings: BridgeSettings, site: Site, ingester: Ingester) -> None:
         self.connections = Connections(settings.bridge_max_connections)
-        self._settings, self._site, self._intake = settings, site, intake
+        self._settings, self._site, self._ingester = settings, site, ingester
 
     def routes(self) -> Iterator[web.RouteDef]:
         for base in ("/fhir", "/senders/{sender}/fhir"):
@@ -57,17 +57,17 @@ class FhirEndpoint:
             self._admit(request)
             submission = _Submission(request, await self._body(request), self._site)
         except UnusableError as error:
-            return _refusal(self._intake.count("fhir", Receipt(refusal=error)))
+            return _refusal(self._ingester.count("fhir", IngestOutcome(refusal=error)))
         self.connections.note_message(request.transport)
-        receipt = await self._intake.take("fhir", len(submission.body), submission.read)
-        if receipt.refusal:
-            return _refusal(receipt)
+        outcome = await self._ingester.take("fhir", len(submission.body), submission.read)
+        if outcome.refusal:
+            return _refusal(outcome)
         if submission.batch:
-            return _answer(200, bundle_response(*submission.batch, receipt.remarks))
-        status, headers = 422 if receipt.failed else 200, {}
+            return _answer(200, bundle_response(*submission.batch, outcome.issues))
+        status, headers = 422 if outcome.failed else 200, {}
         if status == 200 and submission.created:
             status, headers = 201, {"Location": f"{request.rel_url.raw_path}/{submission.created}"}
-        return _answer(status, operation_outcome(receipt.remarks), headers)
+        return _answer(status, operation_outcome(outcome.issues), headers)
 
     def _admit(self, request: web.Request) -> None:
         if token := self._settings.bridge_token:
@@ -109,22 +109,22 @@ class _Submission:
         self._is_ndjson = request.content_type.endswith("ndjson")
         self._path = dict(request.match_info)
 
-    def read(self) -> Digest:
-        remarks: list[ParseIssue] = []
+    def read(self) -> ParsedMessage:
+        issues: list[ParseIssue] = []
         kind, resource_id = self._path.get("type"), self._path.get("id")
         resources: list[tuple[str, Any]]
         if self._method == "DELETE":
             resources = [("", f"{kind}/{resource_id}")]
         elif self._is_ndjson:
-            resources = list(self._lines(remarks))
+            resources = list(self._lines(issues))
         else:
             resources = [self._document(kind, resource_id)]
         sender = self._path.get("sender", "").lower()
-        digest = read_resources(resources, self._site, sender, now_ms(), self._method)
-        digest.remarks += remarks
-        return digest
+        parsed = read_resources(resources, self._site, sender, now_ms(), self._method)
+        parsed.issues += issues
+        return parsed
 
-    def _lines(self, remarks: list[ParseIssue]) -> Iterator[tuple[str, Any]]:
+    def _lines(self, issues: list[ParseIssue]) -> Iterator[tuple[str, Any]]:
         lines = self.body.split(b"\n", MAX_ENTRIES + 1)
         if len(lines) > MAX_ENTRIES + 1:
             raise UnusableError("too_large", f"a body may have {MAX_ENTRIES} lines at most")
@@ -133,7 +133,7 @@ class _Submission:
                 if line.strip():
                     yield f"line {number}", decode_json(line)
             except UnusableError as error:
-                remarks.append(ParseIssue("lost", error.reason, str(error), "", f"line {number}"))
+                issues.append(ParseIssue("lost", error.reason, str(error), "", f"line {number}"))
 
     def _document(self, kind: str | None, resource_id: str | None) -> tuple[str, Any]:
         resource = decode_json(self.body)
@@ -153,9 +153,9 @@ class _Submission:
         return stated[:60], resource
 
 
-def _refusal(receipt: Receipt) -> web.Response:
-    status = _STATUSES.get(receipt.problems[0].reason, 400)
-    return _answer(status, operation_outcome(receipt.problems), _HEADERS.get(status))
+def _refusal(outcome: IngestOutcome) -> web.Response:
+    status = _STATUSES.get(outcome.problems[0].reason, 400)
+    return _answer(status, operation_outcome(outcome.problems), _HEADERS.get(status))
 
 
 def _answer(status: int, resource: object, headers: dict[str, str] | None = None) -> web.Response:

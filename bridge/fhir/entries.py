@@ -39,9 +39,9 @@ class Entry:
 class Entries:
     """Indexes every resource before any is read, so that their order does not matter."""
 
-    def __init__(self, sender: Sender, sender_name: str, remarks: list[ParseIssue]) -> None:
+    def __init__(self, sender: Sender, sender_name: str, issues: list[ParseIssue]) -> None:
         self.all: list[Entry] = []
-        self._sender, self._remarks = sender, remarks
+        self._sender, self._issues = sender, issues
         self._scope = f"{sender_name}/" if sender_name else ""
         self._index: dict[object, Entry] = {}
         self._count = 0
@@ -69,7 +69,7 @@ class Entries:
             self._lose("not_fhir", "the resourceType is misspelt", where)
         elif kind not in KINDS:
             detail = "resources of this type are not read"
-            self._remarks.append(ParseIssue("skipped", "other_resource", detail, kind[:60], where))
+            self._issues.append(ParseIssue("skipped", "other_resource", detail, kind[:60], where))
         else:
             try:
                 content = msgspec.convert(resource, KINDS[kind])
@@ -88,7 +88,7 @@ class Entries:
             self.all.append(Entry(found[2], None, where, found[3], base=found[1] or ""))
         else:
             detail = "only an Observation or an Encounter can be deleted, and only by its id"
-            self._remarks.append(ParseIssue("skipped", "other_resource", detail, "DELETE", where))
+            self._issues.append(ParseIssue("skipped", "other_resource", detail, "DELETE", where))
 
     def _add_bundle(self, items: Any, where: str, depth: int) -> None:
         items = items if isinstance(items, list) else [None]
@@ -123,7 +123,7 @@ class Entries:
             self._index[f"{entry.kind}/{entry.id}"] = entry
 
     def _lose(self, reason: str, detail: str, where: str) -> None:
-        self._remarks.append(ParseIssue("lost", reason, detail, "", where))
+        self._issues.append(ParseIssue("lost", reason, detail, "", where))
 
     def find(self, reference: Reference | None, source: Entry) -> Entry | None:
         """The resource of this document that a reference points at."""
@@ -176,7 +176,7 @@ class Entries:
             return (*ids, self.logical(kind, found[3], found[1] or source.base))
         if target and not ids:
             detail = f"a reference leads to no {kind}"
-            self._remarks.append(
+            self._issues.append(
                 ParseIssue("noted", "unresolved_reference", detail, "", source.where)
             )
         return ids

@@ -30,33 +30,33 @@ _ISSUE_TYPES = {
 }
 
 
-def operation_outcome(remarks: Sequence[ParseIssue]) -> dict[str, Any]:
-    gravest = sorted(remarks, key=lambda remark: list(_SEVERITIES).index(remark.severity))
-    issues = [_issue(remark) for remark in gravest[:MAX_ISSUES]]
+def operation_outcome(issues: Sequence[ParseIssue]) -> dict[str, Any]:
+    gravest = sorted(issues, key=lambda issue: list(_SEVERITIES).index(issue.severity))
+    listed = [_issue(issue) for issue in gravest[:MAX_ISSUES]]
     fine = {"severity": "information", "code": "informational", "diagnostics": "accepted"}
-    return {"resourceType": "OperationOutcome", "issue": issues or [fine]}
+    return {"resourceType": "OperationOutcome", "issue": listed or [fine]}
 
 
-def _issue(remark: ParseIssue) -> dict[str, Any]:
-    usual = "value" if remark.severity == "lost" else "informational"
-    issue: dict[str, Any] = {
-        "severity": _SEVERITIES[remark.severity],
-        "code": _ISSUE_TYPES.get(remark.reason, usual),
-        "details": {"text": remark.reason},
-        "diagnostics": f"{remark.item}: {remark.detail}" if remark.item else remark.detail,
+def _issue(issue: ParseIssue) -> dict[str, Any]:
+    usual = "value" if issue.severity == "lost" else "informational"
+    fields: dict[str, Any] = {
+        "severity": _SEVERITIES[issue.severity],
+        "code": _ISSUE_TYPES.get(issue.reason, usual),
+        "details": {"text": issue.reason},
+        "diagnostics": f"{issue.item}: {issue.detail}" if issue.item else issue.detail,
     }
-    return issue | {"expression": [remark.where]} if remark.where else issue
+    return fields | {"expression": [issue.where]} if issue.where else fields
 
 
-def bundle_response(kind: str, entries: int, remarks: Sequence[ParseIssue]) -> dict[str, Any]:
+def bundle_response(kind: str, entries: int, issues: Sequence[ParseIssue]) -> dict[str, Any]:
     """The answer to a batch or a transaction: a status, and any outcome, for each entry."""
     by_entry = defaultdict(list)
-    for remark in remarks:
-        by_entry[remark.where.partition("]")[0].removeprefix("Bundle.entry[")].append(remark)
+    for issue in issues:
+        by_entry[issue.where.partition("]")[0].removeprefix("Bundle.entry[")].append(issue)
     responses = []
     for position in range(entries):
         own = by_entry.get(str(position), [])
-        lost = any(remark.severity == "lost" for remark in own)
+        lost = any(issue.severity == "lost" for issue in own)
         response: dict[str, Any] = {"status": "422 Unprocessable Entity" if lost else "200 OK"}
         if own:
             response["outcome"] = operation_outcome(own)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from bridge.facts import Move, News, ParseIssue, Person, Setting, Subject
+from bridge.facts import ParseIssue, PatientClass, PatientUpdate, Subject, VisitAction, VisitUpdate
 from bridge.fhir.entries import Entries, Entry
 from bridge.fhir.resources import Encounter, Location, Patient, Period, Placement, Reference
 from bridge.times import Clock, parse_birth
@@ -12,12 +12,12 @@ from chart.errors import UnusableError
 from chart.events import Sex
 
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male", "other": "other"}
-_SETTINGS: dict[str, Setting] = {
+_CLASSES: dict[str, PatientClass] = {
     **dict.fromkeys(("IMP", "ACUTE", "NONAC", "OBSENC", "SS", "INPATIENT"), "inpatient"),
     **dict.fromkeys(("EMER", "EMERGENCY"), "emergency"),
     "PRENC": "planned",
 }
-_ACTIONS: dict[str | None, News] = {
+_ACTIONS: dict[str | None, VisitAction] = {
     **dict.fromkeys(("arrived", "triaged", "in-progress", "onleave"), "in_progress"),
     **dict.fromkeys(("cancelled", "entered-in-error"), "cancel"),
     "finished": "discharge",
@@ -48,16 +48,18 @@ def _with_demographics(subject: Subject, patient: Patient) -> Subject:
     return replace(subject, born=born, sex=_SEXES.get(patient.gender))
 
 
-def read_patient(entries: Entries, entry: Entry, patient: Patient, now_ms: int) -> Iterator[Person]:
+def read_patient(
+    entries: Entries, entry: Entry, patient: Patient, now_ms: int
+) -> Iterator[PatientUpdate]:
     subject = _with_demographics(Subject(entries.ids(entry)), patient)
     if not subject.patient:
         return
-    yield Person(subject, now_ms, (), entry.where)
+    yield PatientUpdate(subject, now_ms, (), entry.where)
     for link in patient.link:
         if link.type in ("replaces", "replaced-by"):
             other = subject_of(entries, entry, link.other, None)
             old, new = (other, subject) if link.type == "replaces" else (subject, other)
-            yield Person(new, now_ms, old.patient, entry.where)
+            yield PatientUpdate(new, now_ms, old.patient, entry.where)
 
 
 def read_encounter(
@@ -66,17 +68,17 @@ def read_encounter(
     encounter: Encounter,
     clock: Clock,
     now_ms: int,
-    remarks: list[ParseIssue],
-) -> Iterator[Move]:
+    issues: list[ParseIssue],
+) -> Iterator[VisitUpdate]:
     action = _ACTIONS.get(encounter.status, "update")
-    code = (encounter.setting and encounter.setting.code) or ""
-    setting = _SETTINGS.get(code.upper(), "other" if code else None)
+    code = (encounter.patient_class and encounter.patient_class.code) or ""
+    patient_class = _CLASSES.get(code.upper(), "other" if code else None)
     ward, bed, moved = _whereabouts(entries, entry, encounter)
     subject = replace(
         subject_of(entries, entry, encounter.subject, None),
         visit=entries.ids(entry),
         account=entries.account(encounter),
-        setting="planned" if action == "mention" else setting,
+        patient_class="planned" if action == "mention" else patient_class,
         ward=ward,
         bed=bed,
     )
@@ -86,8 +88,10 @@ def read_encounter(
     try:
         start_ms, end_ms = (clock.read(t) if t else None for t in (period.start, period.end))
     except UnusableError as error:
-        remarks.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
-        yield Move(subject, "mention", now_ms, None, where=entry.where)  # its ids still count
+        issues.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
+        yield VisitUpdate(
+            subject, "mention", now_ms, None, where=entry.where
+        )  # its ids still count
         return
     time_ms = max(filter(None, (recorded_ms, clock.try_read(moved), start_ms)), default=None)
     if action == "discharge":
@@ -96,12 +100,14 @@ def read_encounter(
     elif action == "cancel":
         time_ms = recorded_ms or max(now_ms, start_ms or now_ms)
     if time_ms is None:
-        remarks.append(_RECEIPT_TIME)
+        issues.append(_RECEIPT_TIME)
         time_ms = now_ms
     if action == "discharge" and start_ms is not None and start_ms <= time_ms:
-        yield Move(subject, "admit", start_ms, None, start_ms, ends_next=True, where=entry.where)
+        yield VisitUpdate(
+            subject, "admit", start_ms, None, start_ms, ends_next=True, where=entry.where
+        )
     untimed = recorded_ms is None and moved is None
-    yield Move(
+    yield VisitUpdate(
         subject,
         action,
         time_ms,

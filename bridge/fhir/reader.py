@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from bridge.facts import Digest, Move, ParseIssue, Results, Subject
+from bridge.facts import ParsedMessage, ParseIssue, Results, Subject, VisitUpdate
 from bridge.fhir.entries import Entries, Entry
-from bridge.fhir.findings import Findings
 from bridge.fhir.people import read_encounter, read_patient
-from bridge.fhir.resources import Encounter, Finding, Patient
+from bridge.fhir.resources import Encounter, Patient, ResultResource
+from bridge.fhir.results import ResultReader
 from bridge.site import Site
 from bridge.times import Clock
 from chart.errors import UnusableError
@@ -21,42 +21,44 @@ def read_resources(
     sender_name: str,
     received_ms: int,
     method: str = "",
-) -> Digest:
+) -> ParsedMessage:
     """Read parsed resources, each given with its place, as one document.
 
     With the method DELETE, each is a resource's relative URL instead.
     """
     sender = site.sender(sender_name)
-    digest = Digest(sender_name)
-    entries = Entries(sender, sender_name, digest.remarks)
+    parsed = ParsedMessage(sender_name)
+    entries = Entries(sender, sender_name, parsed.issues)
     for where, resource in resources:
         if method == "DELETE":
             entries.add_deletion(resource, where)
         else:
             entries.add(resource, where, method)
-    clock = Clock(sender.time_zone, received_ms, digest.remarks)
-    findings = Findings(entries, sender.interpreter, clock, received_ms, digest)
+    clock = Clock(sender.time_zone, received_ms, parsed.issues)
+    results = ResultReader(entries, sender.interpreter, clock, received_ms, parsed)
     for entry in sorted(entries.all, key=_turn):
         content = entry.content
         try:
-            if isinstance(content, Finding):
-                findings.read(entry, content)
+            if isinstance(content, ResultResource):
+                results.read(entry, content)
             elif isinstance(content, Patient):
-                digest.facts += read_patient(entries, entry, content, received_ms)
+                parsed.facts += read_patient(entries, entry, content, received_ms)
             elif isinstance(content, Encounter):
-                digest.facts += read_encounter(
-                    entries, entry, content, clock, received_ms, digest.remarks
+                parsed.facts += read_encounter(
+                    entries, entry, content, clock, received_ms, parsed.issues
                 )
             elif content is None and entry.kind == "Encounter":
                 gone = Subject(visit=entries.ids(entry))
-                digest.facts.append(Move(gone, "cancel", received_ms, None, where=entry.where))
+                parsed.facts.append(
+                    VisitUpdate(gone, "cancel", received_ms, None, where=entry.where)
+                )
             elif content is None:
-                findings.withdraw(entry, Subject())
+                results.retract(entry, Subject())
         except UnusableError as error:
-            digest.remarks.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
-    findings.finish()
-    digest.facts = [f for f in digest.facts if not isinstance(f, Results) or f.observations]
-    return digest
+            parsed.issues.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
+    results.finish()
+    parsed.facts = [f for f in parsed.facts if not isinstance(f, Results) or f.observations]
+    return parsed
 
 
 def _turn(entry: Entry) -> tuple[int, str, str]:
@@ -64,6 +66,6 @@ def _turn(entry: Entry) -> tuple[int, str, str]:
     content, start, updated = entry.content, "", ""
     if isinstance(content, Encounter):
         start = (content.period and content.period.start) or ""
-    if isinstance(content, Encounter | Patient | Finding) and content.meta:
+    if isinstance(content, Encounter | Patient | ResultResource) and content.meta:
         updated = content.meta.last_updated or ""
     return _READING_ORDER.get(entry.kind, 2), start, updated

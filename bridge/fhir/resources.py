@@ -75,7 +75,7 @@ class Component(_Element):
     data_absent_reason: Concept | None = None
 
 
-class Finding(Component):
+class ResultResource(Component):
     """An Observation, or a DiagnosticReport: the two name their subject and time alike."""
 
     id: str | None = None
@@ -110,7 +110,7 @@ class Placement(_Element):
 
 class Encounter(Resource):
     status: str | None = None
-    setting: Coding | None = field(name="class", default=None)
+    patient_class: Coding | None = field(name="class", default=None)
     subject: Reference | None = None
     period: Period | None = None
     location: list[Placement] = []
@@ -143,10 +143,10 @@ class Location(Resource):
     part_of: Reference | None = None
 
 
-Content = Finding | Encounter | Patient | Specimen | Location
+Content = ResultResource | Encounter | Patient | Specimen | Location
 KINDS: dict[str, type[Content]] = {
-    "Observation": Finding,
-    "DiagnosticReport": Finding,
+    "Observation": ResultResource,
+    "DiagnosticReport": ResultResource,
     "Encounter": Encounter,
     "Patient": Patient,
     "Specimen": Specimen,

@@ -13,7 +13,7 @@ import structlog
 from bridge.connections import Connections
 from bridge.hl7.ack import AckCode, acknowledge
 from bridge.hl7.reader import read_message
-from bridge.intake import Intake, Receipt
+from bridge.ingest import Ingester, IngestOutcome
 from bridge.settings import BridgeSettings
 from bridge.site import Site
 from chart.clock import now_ms
@@ -74,9 +74,9 @@ class Framer:
 
 
 class MllpServer:
-    def __init__(self, settings: BridgeSettings, site: Site, intake: Intake) -> None:
+    def __init__(self, settings: BridgeSettings, site: Site, ingester: Ingester) -> None:
         self.connections = Connections(settings.bridge_max_connections)
-        self._settings, self._site, self._intake = settings, site, intake
+        self._settings, self._site, self._ingester = settings, site, ingester
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._converse)
@@ -118,11 +118,13 @@ class MllpServer:
     async def _answer(self, frame: Frame) -> bytes:
         if frame.oversize:
             detail = f"a message may have {self._settings.bridge_max_bytes} bytes at most"
-            receipt = self._intake.count("hl7", Receipt(refusal=UnusableError("too_large", detail)))
+            outcome = self._ingester.count(
+                "hl7", IngestOutcome(refusal=UnusableError("too_large", detail))
+            )
         else:
             read = partial(read_message, frame.content, self._site, now_ms())
-            receipt = await self._intake.take("hl7", len(frame.content), read)
-        code: AckCode = "AE" if receipt.failed else "AA"
-        if receipt.refusal and receipt.refusal.reason in _REJECTED:
+            outcome = await self._ingester.take("hl7", len(frame.content), read)
+        code: AckCode = "AE" if outcome.failed else "AA"
+        if outcome.refusal and outcome.refusal.reason in _REJECTED:
             code = "AR"
-        return acknowledge(frame.content, code, receipt.problems)
+        return acknowledge(frame.content, code, outcome.problems)

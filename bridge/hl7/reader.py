@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from bridge.facts import Digest, Move, News, ParseIssue, Person, Subject
+from bridge.facts import ParsedMessage, ParseIssue, PatientUpdate, Subject, VisitAction, VisitUpdate
 from bridge.hl7.message import Message, Segment, components, first, parse
 from bridge.hl7.results import Order, read_order
 from bridge.hl7.subjects import read_ids, read_subject
@@ -14,7 +14,7 @@ from bridge.times import Clock
 from chart.errors import UnusableError
 
 _ABSENT: Segment = [""] * 50
-_ACTIONS: dict[str, News] = {
+_ACTIONS: dict[str, VisitAction] = {
     **dict.fromkeys(("A01", "A04"), "admit"),
     **dict.fromkeys(("A02", "A07", "A08", "A12", "A17", "A21", "A22"), "update"),
     **dict.fromkeys(("A35", "A41", "A42", "A44", "A45", "A49", "A50"), "update"),
@@ -43,21 +43,21 @@ class _Patient:
     orders: list[Order] = field(default_factory=list)
 
 
-def read_message(raw: bytes, site: Site, received_ms: int) -> Digest:
+def read_message(raw: bytes, site: Site, received_ms: int) -> ParsedMessage:
     """Raises UnusableError if the message as a whole cannot be used."""
     message = parse(raw, site)
     header, sender = message.header, message.sender
-    digest = Digest(message.sender_name)
+    parsed = ParsedMessage(message.sender_name)
     kind, event = (part.strip().upper() for part in components(header[9], 2))
     if kind not in ("ADT", "ORU", "OUL"):
         raise UnusableError("unsupported_type", "MSH-9 must be ADT, ORU or OUL")
     if first(header[11]).upper() not in ("P", ""):
         if sender.feed.production_only:
             raise UnusableError("unsupported_processing", "MSH-11 must be P")
-        digest.remarks.append(_NOT_PRODUCTION)
+        parsed.issues.append(_NOT_PRODUCTION)
     if message.garbled:
-        digest.remarks.append(_GARBLED)
-    clock = Clock(sender.time_zone, received_ms, digest.remarks, first(header[7]))
+        parsed.issues.append(_GARBLED)
+    clock = Clock(sender.time_zone, received_ms, parsed.issues, first(header[7]))
     evn, patients = _group(message.segments, specimen_first=kind == "OUL" and event != "R24")
     for number, patient in enumerate(patients, start=1):
         where = f"PID {number}"
@@ -66,19 +66,19 @@ def read_message(raw: bytes, site: Site, received_ms: int) -> Digest:
             if not (subject.patient or subject.visit or subject.account):
                 raise UnusableError("no_subject", "PID-3, PID-18 and PV1-19 name nobody")
             if subject.born is None and first(patient.pid[7]):
-                digest.remarks.append(ParseIssue("noted", "bad_birth_date", "PID-7 is not a date"))
+                parsed.issues.append(ParseIssue("noted", "bad_birth_date", "PID-7 is not a date"))
             if kind == "ADT":
                 adt = _Adt(event or first(evn[1]), evn, patient, message, clock)
-                adt.read(subject, xxh3_64_intdigest(raw.strip()), digest, where)
+                adt.read(subject, xxh3_64_intdigest(raw.strip()), parsed, where)
         except UnusableError as error:
-            digest.remarks.append(ParseIssue("lost", error.reason, str(error), "", where))
+            parsed.issues.append(ParseIssue("lost", error.reason, str(error), "", where))
             continue
         if not sender.feed.results_give_location:
             subject = replace(subject, ward=None, bed=None)
         for order in patient.orders:
             if order.results:
-                read_order(order, subject, message, clock, digest)
-    return digest
+                read_order(order, subject, message, clock, parsed)
+    return parsed
 
 
 def _group(segments: list[Segment], specimen_first: bool) -> tuple[Segment, list[_Patient]]:
@@ -126,22 +126,22 @@ class _Adt:
     message: Message
     clock: Clock
 
-    def read(self, subject: Subject, stamp: int, digest: Digest, where: str) -> None:
+    def read(self, subject: Subject, message_hash: int, parsed: ParsedMessage, where: str) -> None:
         event, mrg, sender = self.event, self.patient.mrg, self.message.sender
         if event not in _ACTIONS and event not in _PATIENT_MERGES | _PERSON_UPDATES:
             detail = "this ADT event changes nothing that is scored"
-            digest.remarks.append(ParseIssue("skipped", "other_event", detail, f"ADT^{event[:3]}"))
+            parsed.issues.append(ParseIssue("skipped", "other_event", detail, f"ADT^{event[:3]}"))
             return
         recorded_ms = self.clock.read(first(self.evn[2]) or first(self.message.header[7]))
         if event in _PERSON_UPDATES:
-            digest.facts.append(Person(subject, recorded_ms, (), where))
+            parsed.facts.append(PatientUpdate(subject, recorded_ms, (), where))
             return
         prior_visit = read_ids(mrg[5], sender)
         if event in _PATIENT_MERGES:
             prior = read_ids(mrg[1], sender) or read_ids(mrg[4], sender)
             if not (prior and subject.patient):
                 raise UnusableError("bad_merge", "a merge needs a patient in MRG-1 and in PID-3")
-            digest.facts.append(Person(subject, recorded_ms, prior, where))
+            parsed.facts.append(PatientUpdate(subject, recorded_ms, prior, where))
             if not (prior_visit and subject.visit):
                 return
         action = _ACTIONS.get(event, "update")
@@ -150,15 +150,15 @@ class _Adt:
         time_ms = {"admit": start_ms, "discharge": end_ms}.get(action)
         if time_ms is None and (action in ("admit", "discharge") or event in _TRANSFERS):
             time_ms = self.clock.try_read(first(self.evn[6]))
-        digest.facts.append(
-            Move(
+        parsed.facts.append(
+            VisitUpdate(
                 subject,
                 action,
                 recorded_ms if time_ms is None else time_ms,
                 recorded_ms,
                 start_ms,
                 end_ms,
-                stamp,
+                message_hash,
                 replaces=prior_visit or read_ids(mrg[3], sender),
                 from_outpatient=event == "A06",
                 reassigned=event in _REASSIGNMENTS,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from bridge import vocabulary as words
-from bridge.facts import Digest, ParseIssue, Results, Subject, Version
+from bridge.facts import ParsedMessage, ParseIssue, Results, ResultVersion, Subject
 from bridge.hl7.message import Message, Segment, components, first, text_of
 from bridge.readings import Meaning, label, settle
 from bridge.times import Clock
@@ -40,34 +40,34 @@ class Order:
 
 
 def read_order(
-    order: Order, subject: Subject, message: Message, clock: Clock, digest: Digest
+    order: Order, subject: Subject, message: Message, clock: Clock, parsed: ParsedMessage
 ) -> None:
-    interpreter, remarks = message.sender.interpreter, digest.remarks
+    interpreter, issues = message.sender.interpreter, parsed.issues
     context = _context(order, message)
     filler = first(order.obr[3]) or first(order.orc[3]) or first(order.obr[2])
     by_time: dict[int, Results] = {}
     for number, obx in order.results:
         meaning = interpreter.meaning(_codings(obx[3]), context)
         if isinstance(meaning, ParseIssue):
-            remarks.append(meaning)
+            issues.append(meaning)
             continue
         where = f"OBX {number}"
         letter = (first(obx[11]) or first(order.obr[25]).replace("A", "P")).upper()
         if objection := _objection(obx, letter):
-            remarks.append(objection._replace(item=label(meaning.coding), where=where))
+            issues.append(objection._replace(item=label(meaning.coding), where=where))
             continue
         written = first(obx[14]) or first(order.obr[7]) or first(order.spm[17])
         if not written:
-            remarks.append(_MESSAGE_TIME)
+            issues.append(_MESSAGE_TIME)
         try:
             time_ms = clock.read(written or first(message.header[7]))
         except UnusableError as error:
-            remarks.append(ParseIssue("lost", error.reason, str(error), "", where))
+            issues.append(ParseIssue("lost", error.reason, str(error), "", where))
             continue
         status = _STATUSES[letter]
         result_id, lasting = _identify(filler, meaning, first(obx[4]), time_ms)
         found = interpreter.observe(
-            meaning, _value(obx, meaning), _units(obx[6]), status, result_id, remarks, where
+            meaning, _value(obx, meaning), _units(obx[6]), status, result_id, issues, where
         )
         if not found:
             continue
@@ -75,12 +75,12 @@ def read_order(
             by_time[time_ms] = Results(subject, time_ms, [], [], where)
         by_time[time_ms].observations += found
         if result_id and lasting and letter != "R":
-            version = Version("", result_id, letter in _PRELIMINARY)
+            version = ResultVersion("", result_id, letter in _PRELIMINARY)
             by_time[time_ms].versions.append(version)
     for results in by_time.values():
-        results.observations = settle(results.observations, remarks, results.where)
+        results.observations = settle(results.observations, issues, results.where)
         if results.observations:
-            digest.facts.append(results)
+            parsed.facts.append(results)
 
 
 def _objection(obx: Segment, letter: str) -> ParseIssue | None:

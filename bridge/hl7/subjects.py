@@ -1,6 +1,6 @@
 """Whom the PID, PV1 and MRG segments name."""
 
-from bridge.facts import Id, Setting, Subject
+from bridge.facts import Id, PatientClass, Subject
 from bridge.hl7.message import Segment, components, first, text_of
 from bridge.site import Sender
 from bridge.times import parse_birth
@@ -12,7 +12,7 @@ PRIVATE_NUMBERS = frozenset({"SS", "SSN", "USSSA", "DL", "PPN"})
 MAX_IDS = 16
 
 _SEXES: dict[str, Sex] = {"F": "female", "M": "male", "O": "other", "A": "other", "X": "other"}
-_SETTINGS: dict[str, Setting] = {
+_CLASSES: dict[str, PatientClass] = {
     "I": "inpatient",
     "B": "inpatient",
     "E": "emergency",
@@ -49,7 +49,7 @@ def read_subject(pid: Segment, pv1: Segment, sender: Sender, facility: str) -> S
         next(iter(read_ids(pid[18], sender)), None),
         parse_birth(pid[7].strip()),
         _SEXES.get(pid[8].strip()[:1].upper()),
-        _SETTINGS.get(first(pv1[2]).upper()),
+        _CLASSES.get(first(pv1[2]).upper()),
         ward or None,
         f"{room}-{bed}" if room and bed else room or bed or None,
         facility,

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from bridge.facts import Id, ParseIssue, Subject
 from bridge.identity.records import (
-    Ledger,
     Patient,
     PatientIndex,
+    RecordCache,
     Visit,
     VisitIndex,
     contradict,
 )
-from bridge.identity.stays import Stays
+from bridge.identity.visits import Visits
 from chart.clock import to_datetime
 from chart.errors import UnusableError
 
@@ -24,17 +24,17 @@ _NO_VISIT = ParseIssue(
 
 
 class Lookup:
-    def __init__(self, ledger: Ledger, stays: Stays, remarks: list[ParseIssue]) -> None:
-        self._ledger, self._stays, self._remarks = ledger, stays, remarks
+    def __init__(self, records: RecordCache, visits: Visits, issues: list[ParseIssue]) -> None:
+        self._records, self._visits, self._issues = records, visits, issues
 
     def record_of(self, subject: Subject) -> Patient:
         """The record that the subject's ids lead to, which may since have been merged."""
         found = self._patients(subject)
         if found:
             return found[0]
-        name = self._ledger.free_name(Patient, str(subject.patient[0]), subject.facility)
-        patient = self._ledger.put(name, Patient(name, [], subject.facility))
-        self._ledger.link(PatientIndex, patient, subject.patient)
+        name = self._records.free_name(Patient, str(subject.patient[0]), subject.facility)
+        patient = self._records.put(name, Patient(name, [], subject.facility))
+        self._records.link(PatientIndex, patient, subject.patient)
         return patient
 
     def patient(self, subject: Subject, time_ms: int, trusted: bool) -> Patient | None:
@@ -42,12 +42,12 @@ class Lookup:
         if not subject.patient:
             return None
         record, *others = self._patients(subject) or [self.record_of(subject)]
-        patient = self._ledger.survivor(record)
+        patient = self._records.survivor(record)
         for other in others:  # known so far under separate ids, which this message connects
-            other = self._ledger.survivor(other)
+            other = self._records.survivor(other)
             if other is not patient and not _differ(other, patient):
-                self._stays.merge_patients(other, patient, time_ms)
-        self._ledger.link(PatientIndex, record, subject.patient)
+                self._visits.merge_patients(other, patient, time_ms)
+        self._records.link(PatientIndex, record, subject.patient)
         if trusted and record is patient:
             patient.born, patient.sex = subject.born or patient.born, subject.sex or patient.sex
         else:
@@ -57,8 +57,8 @@ class Lookup:
     def _patients(self, subject: Subject) -> list[Patient]:
         found: list[Patient] = []
         for position, wanted in enumerate(subject.patient):
-            for known, name in self._ledger.named(PatientIndex, wanted.number):
-                record = self._ledger.get(Patient, name)
+            for known, name in self._records.named(PatientIndex, wanted.number):
+                record = self._records.get(Patient, name)
                 if record is None or any(record is each for each in found):
                     continue
                 if _is_match(wanted, known, record, subject, primary=position == 0):
@@ -72,10 +72,10 @@ class Lookup:
         found: list[Visit] = []
         for position, wanted in enumerate(ids):
             # The patient's own come first: some systems count each patient's visits from 1.
-            own = self._stays.of(patient) if patient else []
+            own = self._visits.of(patient) if patient else []
             candidates = [(known, visit) for visit in own for known in visit.ids]
-            for known, name in self._ledger.named(VisitIndex, wanted.number):
-                if visit := self._ledger.get(Visit, name):
+            for known, name in self._records.named(VisitIndex, wanted.number):
+                if visit := self._records.get(Visit, name):
                     candidates.append((known, visit))
             for known, visit in candidates:
                 if known.number != wanted.number or (position and contradict(ids, visit.ids)):
@@ -91,14 +91,14 @@ class Lookup:
     ) -> bool:
         unqualified = (wanted.bare or known.bare) and wanted.logical == known.logical
         same = wanted.shares_authority(known)
-        owner = self._stays.owner(visit)
+        owner = self._visits.owner(visit)
         if owner is None or patient is None or whoever_owns:
             return same
         if owner is patient:
             return same or unqualified
         if contradict(owner.ids, patient.ids):
             if same:
-                self._remarks.append(_SHARED_NUMBER)
+                self._issues.append(_SHARED_NUMBER)
             return False
         if unqualified:  # a number that nobody vouches for needs the patient's to bear it out
             return not _differ(owner, patient) and any(
@@ -119,14 +119,14 @@ class Lookup:
             return None
         visit, *others = found
         for other in others:
-            self._stays.merge(other, visit, time_ms, retire=True)
-        owner = self._stays.owner(visit)
+            self._visits.merge(other, visit, time_ms, retire=True)
+        owner = self._visits.owner(visit)
         if patient and owner is not patient:
             if owner is None or reassigned:
-                self._stays.assign(visit, patient)
+                self._visits.assign(visit, patient)
             elif not _differ(owner, patient):  # one visit, so one person under two systems' ids
-                self._stays.merge_patients(patient, owner, time_ms)
-        self._ledger.link(VisitIndex, visit, subject.visit)
+                self._visits.merge_patients(patient, owner, time_ms)
+        self._records.link(VisitIndex, visit, subject.visit)
         visit.account = visit.account or subject.account
         return visit
 
@@ -138,7 +138,7 @@ class Lookup:
             return [v for v in numbered_so if len(v.ids) == 1 and v.account and not v.ended]
         billed = [
             visit
-            for visit in (self._stays.of(patient) if patient else [])
+            for visit in (self._visits.of(patient) if patient else [])
             if visit.account and visit.account.same_as(account)
         ]
         billed.sort(key=lambda visit: (not visit.ended, visit.start_ms), reverse=True)
@@ -151,17 +151,17 @@ class Lookup:
         if ids:
             name = str(ids[0])
         elif patient:
-            name = f"{patient.name}@{to_datetime(time_ms):%Y%m%dT%H%M}"
+            name = f"{patient.patient_id}@{to_datetime(time_ms):%Y%m%dT%H%M}"
             if for_results:
-                self._remarks.append(_NO_VISIT)
+                self._issues.append(_NO_VISIT)
         else:
             raise UnusableError("no_subject", "the message names no patient and no visit")
-        name = self._ledger.free_name(Visit, name, (ids, patient and patient.name))
-        visit = self._ledger.put(name, Visit(name, [], time_ms, time_ms, account=subject.account))
+        name = self._records.free_name(Visit, name, (ids, patient and patient.patient_id))
+        visit = self._records.put(name, Visit(name, [], time_ms, time_ms, account=subject.account))
         visit.provisional = for_results and not subject.visit
-        self._ledger.link(VisitIndex, visit, ids)
+        self._records.link(VisitIndex, visit, ids)
         if patient:
-            self._stays.assign(visit, patient)
+            self._visits.assign(visit, patient)
         return visit
 
 

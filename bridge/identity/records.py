@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
-from bridge.facts import Id, Setting
+from bridge.facts import Id, PatientClass
 from chart.events import Sex
 
 FORMAT_VERSION = 1
@@ -17,7 +17,7 @@ MAX_LINKS = 64  # ids of one record, and records under one number
 
 
 class Patient(Struct, array_like=True):
-    name: str  # its `patient_id` on Kafka
+    patient_id: str
     ids: list[Id]
     facility: str = ""
     born: date | None = None
@@ -27,28 +27,28 @@ class Patient(Struct, array_like=True):
 
 
 class Visit(Struct, array_like=True):
-    name: str  # its `encounter_id` on Kafka
+    encounter_id: str
     ids: list[Id]
     start_ms: int
     last_ms: int  # of its newest news, to the hour
     patient: str | None = None
     account: Id | None = None
-    setting: Setting | None = None
+    patient_class: PatientClass | None = None
     provisional: bool = False  # holds a patient's results until a visit is known
     admitted: bool = False
     ended: Literal["discharge", "cancel"] | None = None
     status_ms: int | None = None  # the time that its latest admit, end or reopening was given
     recorded_ms: int | None = None
-    stamps: list[int] = []
+    message_hashes: list[int] = []
     merged_into: str | None = None
     members: list[str] = []  # visits merged into this one, whose numbers are still in use
-    announced: tuple[int | None, Sex | None, str | None] | None = None  # age, sex and patient
+    last_sent: tuple[int | None, Sex | None, str | None] | None = None  # age, sex and patient
 
 
-class Issue(Struct, array_like=True):
+class ResultRecord(Struct, array_like=True):
     """Where a result went."""
 
-    visit: str
+    encounter_id: str
     time_ms: int
     preliminary: bool = False
     corrected: bool = False
@@ -64,14 +64,21 @@ class VisitIndex(PatientIndex):
     pass
 
 
-Record = Patient | Visit | Issue | PatientIndex
+Record = Patient | Visit | ResultRecord | PatientIndex
 Key = tuple[type[Any], str]  # a kind of record, and its name
+KEY_NAMES: dict[type[Any], str] = {
+    Patient: "patient",
+    Visit: "visit",
+    ResultRecord: "issue",
+    PatientIndex: "patientindex",
+    VisitIndex: "visitindex",
+}
 _RecordT = TypeVar("_RecordT", bound=Record)
 _MergeableT = TypeVar("_MergeableT", Patient, Visit)
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Ledger:
+class RecordCache:
     """The records that a piece of work has touched. Change them in place."""
 
     def __init__(self, fetch: Callable[[Sequence[Key]], Sequence[bytes | None]] | None = None):
@@ -115,13 +122,14 @@ class Ledger:
 
     def link(self, index: type[PatientIndex], record: Patient | Visit, ids: Iterable[Id]) -> None:
         """Make a record known by these ids too. An id stays with the first record to claim it."""
+        name = record.patient_id if isinstance(record, Patient) else record.encounter_id
         for new in ids:
             if new in record.ids or len(record.ids) >= MAX_LINKS:
                 continue
             record.ids.append(new)
             links = (self.get(index, new.number) or self.put(new.number, index())).links
             if len(links) < MAX_LINKS and not any(known == new for known, _ in links):
-                links.append((new, record.name))
+                links.append((new, name))
 
     def survivor(self, record: _MergeableT) -> _MergeableT:
         """The record that this one was merged into, through any number of merges."""

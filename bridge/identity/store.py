@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bridge.identity.records import FORMAT_VERSION, Issue, Key, Ledger
+from bridge.identity.records import FORMAT_VERSION, KEY_NAMES, Key, RecordCache, ResultRecord
 from chart.clock import expiry_seconds
 from stream.runtime.redis import check_format, reaching_redis, redis_client
 from stream.runtime.settings import Settings
@@ -22,7 +22,7 @@ return 1
 
 
 class IdentityStore:
-    """Its methods, and its ledgers', raise StoreUnavailableError."""
+    """Its methods, and its caches', raise StoreUnavailableError."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -35,21 +35,23 @@ class IdentityStore:
         seconds = expiry_seconds(self._settings.marker_days)
         check_format(self._client, f"{self._prefix}format", FORMAT_VERSION, seconds)
 
-    def ledger(self) -> Ledger:
-        return Ledger(self._fetch)
+    def new_cache(self) -> RecordCache:
+        return RecordCache(self._fetch)
 
     @reaching_redis()
-    def commit(self, ledger: Ledger, changes: dict[Key, bytes]) -> bool:
+    def commit(self, records: RecordCache, changes: dict[Key, bytes]) -> bool:
         """Write its changes, unless another bridge has changed what it read."""
         arguments: list[bytes | int] = []
-        for key, fetched in ledger.fetched.items():
-            days = self._settings.idle_days if key[0] is Issue else self._settings.marker_days
+        for key, fetched in records.fetched.items():
+            days = (
+                self._settings.idle_days if key[0] is ResultRecord else self._settings.marker_days
+            )
             arguments += (fetched or b"", changes.get(key, b""), expiry_seconds(days))
-        return bool(self._commit([self._name(key) for key in ledger.fetched], arguments))
+        return bool(self._commit([self._name(key) for key in records.fetched], arguments))
 
     @reaching_redis()
     def _fetch(self, keys: Sequence[Key]) -> list[bytes | None]:
         return list(self._client.mget([self._name(key) for key in keys]))
 
     def _name(self, key: Key) -> str:
-        return f"{self._prefix}{key[0].__name__.lower()}:{key[1]}"
+        return f"{self._prefix}{KEY_NAMES[key[0]]}:{key[1]}"

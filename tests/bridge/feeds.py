@@ -7,7 +7,7 @@ import msgspec
 
 from bridge.fhir.reader import read_resources
 from bridge.hl7.reader import read_message
-from bridge.identity.records import Ledger
+from bridge.identity.records import RecordCache
 from bridge.identity.resolver import resolve
 from bridge.site import Sender, Site
 from chart.clock import to_ms
@@ -101,23 +101,23 @@ class Feed:
 
     def __init__(self, now=NOW, **site):
         self.site = Site(Sender(**site), {})
-        self.events, self.remarks = [], []
-        self._ledger, self._now_ms = Ledger(), to_ms(now)
+        self.events, self.issues = [], []
+        self._records, self._now_ms = RecordCache(), to_ms(now)
 
     def send(self, *messages, method=""):
         for message in messages:
             if isinstance(message, dict):
-                digest = read_resources([("", message)], self.site, "", self._now_ms, method)
+                parsed = read_resources([("", message)], self.site, "", self._now_ms, method)
             else:
                 raw = message.encode() if isinstance(message, str) else message
-                digest = read_message(raw, self.site, self._now_ms)
-            self.events += json.loads(msgspec.json.encode(resolve(digest, self._ledger)))
-            self.remarks += digest.remarks
+                parsed = read_message(raw, self.site, self._now_ms)
+            self.events += json.loads(msgspec.json.encode(resolve(parsed, self._records)))
+            self.issues += parsed.issues
         return self
 
     @property
     def reasons(self):
-        return [remark.reason for remark in self.remarks]
+        return [issue.reason for issue in self.issues]
 
     @property
     def results(self):

@@ -122,7 +122,7 @@ def test_every_form_of_reference_reaches_the_encounter(reference):
 def test_one_bad_entry_costs_only_itself(bad, reason):
     feed = send(bundle(bad, observation(value=99)))
     assert feed.values == [("HR", 99)]
-    lost = [(remark.reason, remark.where) for remark in feed.remarks if remark.severity == "lost"]
+    lost = [(issue.reason, issue.where) for issue in feed.issues if issue.severity == "lost"]
     assert lost == [(reason, ".entry[0]")]
 
 

@@ -131,10 +131,10 @@ def test_damaged_messages_give_only_events_that_the_worker_takes(kind):
                 feed.send(raw)
             except UnusableError as error:
                 assert "Nightingale" not in str(error)  # noqa: PT017
-            answer = acknowledge(raw, "AE", feed.remarks[-2:])
+            answer = acknowledge(raw, "AE", feed.issues[-2:])
             assert answer.split(b"\r")[1].startswith(b"MSA|AE|")
             assert b"\x1c" not in answer
-        json.dumps(operation_outcome(feed.remarks))
+        json.dumps(operation_outcome(feed.issues))
         events += len([as_event(event) for event in feed.events])
     assert events > ROUNDS / 4
 

@@ -109,7 +109,7 @@ def test_in_the_repeated_hour_the_latest_past_instant_is_taken_and_flagged(recei
 def test_a_time_with_no_offset_anywhere_is_refused_with_the_setting_to_add():
     feed = send(oru(obx(HR, 80), time="202603101000", sent="202603101200"))
     assert not feed.events
-    assert "time_zone" in feed.remarks[0].detail
+    assert "time_zone" in feed.issues[0].detail
 
 
 @pytest.mark.parametrize("time", ["20261310100000+0000", "2026", "10/03/2026", "202603102561+0000"])

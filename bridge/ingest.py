@@ -1,4 +1,4 @@
-"""Takes digests from every connection, and answers each once Kafka has its events."""
+"""Takes parsed messages from every connection, and answers each once Kafka has its events."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,11 +9,11 @@ import msgspec
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from bridge.facts import Digest, ParseIssue
-from bridge.identity.records import Ledger
+from bridge.facts import ParsedMessage, ParseIssue
+from bridge.identity.records import RecordCache
 from bridge.identity.resolver import first_keys, resolve
-from bridge.identity.stays import Event
 from bridge.identity.store import IdentityStore
+from bridge.identity.visits import Event
 from chart.errors import UnusableError
 from chart.messages import EncounterMessage
 from chart.variables import BY_NAME
@@ -21,7 +21,7 @@ from stream.runtime.errors import StoreUnavailableError
 from stream.runtime.health import OUTAGES, Health
 from stream.runtime.kafka import REQUEST_SECONDS, Publisher, ensure_topics
 from stream.runtime.message import Message
-from stream.runtime.settings import Settings, Topic
+from stream.runtime.settings import FEEDS, Settings, Topic
 
 log = structlog.get_logger(__name__)
 
@@ -32,18 +32,18 @@ _BEDSIDE = frozenset(name for name, variable in BY_NAME.items() if variable.beds
 _encode = msgspec.json.Encoder().encode
 
 
-class Receipt(NamedTuple):
+class IngestOutcome(NamedTuple):
     """What became of a message."""
 
     events: int = 0
-    remarks: tuple[ParseIssue, ...] = ()
+    issues: tuple[ParseIssue, ...] = ()
     refusal: UnusableError | None = None  # nothing of it was taken; or, if unavailable, not surely
 
     @property
     def problems(self) -> list[ParseIssue]:
         if self.refusal:
             return [ParseIssue("lost", self.refusal.reason, str(self.refusal))]
-        return [remark for remark in self.remarks if remark.severity == "lost"]
+        return [issue for issue in self.issues if issue.severity == "lost"]
 
     @property
     def failed(self) -> bool:
@@ -52,12 +52,12 @@ class Receipt(NamedTuple):
 
 @dataclass(eq=False)
 class _Job:
-    digest: Digest
-    done: asyncio.Future[Receipt]
-    receipt: Receipt = field(default_factory=Receipt)
+    parsed: ParsedMessage
+    done: asyncio.Future[IngestOutcome]
+    outcome: IngestOutcome = field(default_factory=IngestOutcome)
 
 
-class Intake:
+class Ingester:
     def __init__(self, settings: Settings, health: Health, registry: CollectorRegistry) -> None:
         self._settings, self._health = settings, health
         self._store = IdentityStore(settings)
@@ -68,7 +68,7 @@ class Intake:
             "sepsis_bridge_messages", "Messages answered", ["format", "outcome"], registry=registry
         )
         self._events = Counter("sepsis_bridge_events", "Events published", registry=registry)
-        self._remarks = Counter(
+        self._issues = Counter(
             "sepsis_bridge_remarks",
             "Items lost, skipped or taken on an assumption",
             ["severity", "reason"],
@@ -81,36 +81,38 @@ class Intake:
             registry=registry,
         )
 
-    async def take(self, format_name: str, size: int, read: Callable[[], Digest]) -> Receipt:
+    async def take(
+        self, format_name: str, size: int, read: Callable[[], ParsedMessage]
+    ) -> IngestOutcome:
         """Read a message and publish its events. Never raises."""
         try:
-            digest = read() if size <= _INLINE_BYTES else await asyncio.to_thread(read)
+            parsed = read() if size <= _INLINE_BYTES else await asyncio.to_thread(read)
         except UnusableError as error:
-            receipt = Receipt(refusal=error)
+            outcome = IngestOutcome(refusal=error)
         except Exception:
-            receipt = _internal_error()
+            outcome = _internal_error()
         else:
-            receipt = Receipt(0, tuple(digest.remarks))
-            if digest.facts:
-                job = _Job(digest, asyncio.get_running_loop().create_future())
+            outcome = IngestOutcome(0, tuple(parsed.issues))
+            if parsed.facts:
+                job = _Job(parsed, asyncio.get_running_loop().create_future())
                 self._jobs.put_nowait(job)
-                receipt = await job.done
-        return self.count(format_name, receipt)
+                outcome = await job.done
+        return self.count(format_name, outcome)
 
-    def count(self, format_name: str, receipt: Receipt) -> Receipt:
-        problems = receipt.problems
-        outcome = "refused" if receipt.failed else "partial" if problems else "accepted"
-        if receipt.refusal and receipt.refusal.reason == "unavailable":
-            outcome = "unavailable"
-        self._messages.labels(format_name, outcome).inc()
-        for remark in problems if receipt.refusal else receipt.remarks:
-            self._remarks.labels(remark.severity, remark.reason).inc()
+    def count(self, format_name: str, outcome: IngestOutcome) -> IngestOutcome:
+        problems = outcome.problems
+        label = "refused" if outcome.failed else "partial" if problems else "accepted"
+        if outcome.refusal and outcome.refusal.reason == "unavailable":
+            label = "unavailable"
+        self._messages.labels(format_name, label).inc()
+        for issue in problems if outcome.refusal else outcome.issues:
+            self._issues.labels(issue.severity, issue.reason).inc()
         if problems:
             log.warning(f"left_out_{problems[0].reason}", detail=problems[0].detail)
-        if receipt.events:
-            self._events.inc(receipt.events)
+        if outcome.events:
+            self._events.inc(outcome.events)
             self._last_event.labels(format_name).set_to_current_time()
-        return receipt
+        return outcome
 
     async def work(self) -> None:
         """One batch at a time, so that each message meets the identities that earlier ones left."""
@@ -127,10 +129,10 @@ class Intake:
                         "unavailable", f"{service} is not answering: send again"
                     )
                     for job in jobs:
-                        job.receipt = Receipt(refusal=refusal)
+                        job.outcome = IngestOutcome(refusal=refusal)
                 for job in jobs:
                     if not job.done.done():
-                        job.done.set_result(job.receipt)
+                        job.done.set_result(job.outcome)
         finally:
             await self._publisher.close()
 
@@ -138,30 +140,30 @@ class Intake:
         """Resolve, publish, then remember: after a crash in between, a resend says it all anew."""
         await self._prepare()
         for _ in range(_MAX_ATTEMPTS):
-            ledger, messages = await asyncio.to_thread(self._resolve, jobs)
+            records, messages = await asyncio.to_thread(self._resolve, jobs)
             if messages:
                 await self._publisher.publish(messages)
-            changes = ledger.changes()
-            if not changes or await asyncio.to_thread(self._store.commit, ledger, changes):
+            changes = records.changes()
+            if not changes or await asyncio.to_thread(self._store.commit, records, changes):
                 return
         raise StoreUnavailableError("other bridges kept changing the same records")
 
-    def _resolve(self, jobs: list[_Job]) -> tuple[Ledger, list[Message]]:
-        ledger = self._store.ledger()
+    def _resolve(self, jobs: list[_Job]) -> tuple[RecordCache, list[Message]]:
+        records = self._store.new_cache()
         messages: list[Message] = []
-        ledger.load(key for job in jobs for key in first_keys(job.digest))
+        records.load(key for job in jobs for key in first_keys(job.parsed))
         for job in jobs:
-            digest = Digest(job.digest.sender, job.digest.facts, list(job.digest.remarks))
+            parsed = ParsedMessage(job.parsed.sender, job.parsed.facts, list(job.parsed.issues))
             try:
-                events = resolve(digest, ledger)
+                events = resolve(parsed, records)
                 messages += map(self._addressed, events)
             except StoreUnavailableError:
                 raise
-            except Exception:  # it may have left the ledger half changed: start again without it
-                job.receipt = _internal_error()
+            except Exception:  # it may have left the cache half changed: start again without it
+                job.outcome = _internal_error()
                 return self._resolve([other for other in jobs if other is not job])
-            job.receipt = Receipt(len(events), tuple(digest.remarks))
-        return ledger, messages
+            job.outcome = IngestOutcome(len(events), tuple(parsed.issues))
+        return records, messages
 
     def _addressed(self, event: Event) -> Message:
         topic: Topic = "encounters"
@@ -187,7 +189,7 @@ class Intake:
     async def _prepare(self) -> None:
         if not self._prepared:
             await asyncio.to_thread(self._store.check)
-            await ensure_topics(self._settings)
+            await ensure_topics(self._settings, FEEDS)
             self._prepared = True
 
     def _note_outage(self, error: BaseException) -> str:
@@ -195,6 +197,6 @@ class Intake:
         return self._health.note_outage(error).title()
 
 
-def _internal_error() -> Receipt:
+def _internal_error() -> IngestOutcome:
     log.exception("cannot_handle_message")
-    return Receipt(refusal=UnusableError("internal", "the bridge failed on this message"))
+    return IngestOutcome(refusal=UnusableError("internal", "the bridge failed on this message"))

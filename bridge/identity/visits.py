@@ -2,8 +2,8 @@
 
 from datetime import date
 
-from bridge.facts import Move
-from bridge.identity.records import MAX_LINKS, Ledger, Patient, Visit
+from bridge.facts import VisitUpdate
+from bridge.identity.records import MAX_LINKS, Patient, RecordCache, Visit
 from chart.clock import DAY_MS, HOUR_MS, to_datetime
 from chart.events import AdtAction
 from chart.messages import MAX_AGE, EncounterMessage, ObservationMessage
@@ -14,36 +14,36 @@ MAX_VISITS = 32
 AFTER_DISCHARGE_MS = 2 * HOUR_MS  # discharge times are often backdated
 ADMISSION_GAP_MS = 12 * HOUR_MS  # from leaving the emergency department to reaching a ward
 SAME_STAY_MS = 2 * DAY_MS  # a visit with no news for longer is not taken to run into the next
-_MAX_STAMPS = 16
+_MAX_HASHES = 16
 _RANKS = {"inpatient": 2, "emergency": 2, None: 1, "other": 1, "planned": 0}
 
 
-class Stays:
-    def __init__(self, ledger: Ledger, events: list[Event]) -> None:
-        self._ledger, self._events = ledger, events
+class Visits:
+    def __init__(self, records: RecordCache, events: list[Event]) -> None:
+        self._records, self._events = records, events
 
     def of(self, patient: Patient) -> list[Visit]:
-        self._ledger.load((Visit, name) for name in patient.visits)
-        return [visit for name in patient.visits if (visit := self._ledger.get(Visit, name))]
+        self._records.load((Visit, name) for name in patient.visits)
+        return [visit for name in patient.visits if (visit := self._records.get(Visit, name))]
 
     def owner(self, visit: Visit) -> Patient | None:
-        patient = self._ledger.get(Patient, visit.patient) if visit.patient else None
-        return patient and self._ledger.survivor(patient)
+        patient = self._records.get(Patient, visit.patient) if visit.patient else None
+        return patient and self._records.survivor(patient)
 
     def assign(self, visit: Visit, patient: Patient) -> None:
-        if (former := self.owner(visit)) and visit.name in former.visits:
-            former.visits.remove(visit.name)
-        visit.patient = patient.name
-        patient.visits.append(visit.name)
+        if (former := self.owner(visit)) and visit.encounter_id in former.visits:
+            former.visits.remove(visit.encounter_id)
+        visit.patient = patient.patient_id
+        patient.visits.append(visit.encounter_id)
         if len(patient.visits) > MAX_VISITS:
             ranked = sorted(self.of(patient), key=lambda v: (_in_a_bed(v), v.last_ms))
-            patient.visits = [kept.name for kept in ranked[-MAX_VISITS:]]
+            patient.visits = [kept.encounter_id for kept in ranked[-MAX_VISITS:]]
 
     def at(self, patient: Patient, time_ms: int) -> Visit | None:
         """The visit that a patient was in at a time, or else is in now."""
         best, best_rank = None, None
         for visit in self.of(patient):
-            expected = visit.setting == "planned" and not visit.admitted
+            expected = visit.patient_class == "planned" and not visit.admitted
             ended = None if visit.members and self.goes_on_without(visit) else visit.ended
             if visit.merged_into or ended == "cancel" or expected:
                 continue
@@ -55,7 +55,7 @@ class Stays:
                 fit = 2 if time_ms <= end_ms else 0
             else:
                 fit = 2 if began else 1
-            rank = (not visit.provisional, fit, _RANKS[visit.setting], visit.start_ms)
+            rank = (not visit.provisional, fit, _RANKS[visit.patient_class], visit.start_ms)
             if best_rank is None or rank > best_rank:
                 best, best_rank = visit, rank
         return best
@@ -69,7 +69,7 @@ class Stays:
             if other is visit or other.ended == "cancel":
                 continue
             if other.provisional:
-                if visit.setting != "planned" and _overlap(other, visit):
+                if visit.patient_class != "planned" and _overlap(other, visit):
                     self.merge(other, visit, time_ms)
             elif _leads_to(other, visit):
                 self.merge(other, visit, time_ms)
@@ -79,16 +79,21 @@ class Stays:
                 self.merge(other, visit, time_ms)
 
     def merge(self, source: Visit, target: Visit, time_ms: int, retire: bool = False) -> None:
-        target = self._ledger.survivor(target)
+        target = self._records.survivor(target)
         if source.merged_into or source is target:
             return
-        source.merged_into = target.name
+        source.merged_into = target.encounter_id
         if not (retire or source.provisional):
-            target.members = [*target.members, source.name, *source.members][-MAX_VISITS:]
+            target.members = [*target.members, source.encounter_id, *source.members][-MAX_VISITS:]
         target.start_ms = min(target.start_ms, source.start_ms)
         time = to_datetime(time_ms)
         self._events.append(
-            EncounterMessage(encounter_id=source.name, time=time, action="merge", into=target.name)
+            EncounterMessage(
+                encounter_id=source.encounter_id,
+                time=time,
+                action="merge",
+                into=target.encounter_id,
+            )
         )
 
     def merge_patients(self, source: Patient, target: Patient, time_ms: int) -> None:
@@ -96,7 +101,7 @@ class Stays:
         ours, theirs = self.at(target, time_ms), self.at(source, time_ms)
         for visit in self.of(source):
             self.assign(visit, target)
-        source.merged_into = target.name
+        source.merged_into = target.patient_id
         target.ids = list(dict.fromkeys(target.ids + source.ids))[:MAX_LINKS]
         target.born, target.sex = target.born or source.born, target.sex or source.sex
         if ours and theirs and not (ours.ended or theirs.ended):
@@ -104,56 +109,58 @@ class Stays:
                 ours, theirs = theirs, ours
             self.merge(theirs, ours, time_ms)
 
-    def change_status(self, visit: Visit, move: Move) -> tuple[AdtAction, int] | None:
+    def change_status(self, visit: Visit, update: VisitUpdate) -> tuple[AdtAction, int] | None:
         """Note an admit, end or reopening; returns what its stay is to be told, and at what time.
 
         The worker goes by event time. A real change whose time is backdated to before the last
         one is therefore moved to just after it, and a resend or a straggler is dropped.
         """
-        action, time_ms = move.action, move.time_ms
+        action, time_ms = update.action, update.time_ms
         if action == "in_progress":
             action = "reopen" if visit.ended else "admit"
         if action not in ("admit", "discharge", "reopen", "cancel"):
             return None
         ended = action if action in ("discharge", "cancel") else None
         if ended != visit.ended and visit.status_ms is not None:
-            if move.stamp in visit.stamps or _is_older(move.recorded_ms, visit.recorded_ms):
+            if update.message_hash in visit.message_hashes or _is_older(
+                update.recorded_ms, visit.recorded_ms
+            ):
                 return None
-            newer = _is_older(visit.recorded_ms, move.recorded_ms)
+            newer = _is_older(visit.recorded_ms, update.recorded_ms)
             backdated = visit.ended == "discharge" and time_ms <= visit.status_ms
             if action == "admit" and backdated and not newer:
                 return None
             # A time far ahead was a typing error, which the worker refused.
-            if move.recorded_ms is None or visit.status_ms <= move.recorded_ms + HOUR_MS:
+            if update.recorded_ms is None or visit.status_ms <= update.recorded_ms + HOUR_MS:
                 time_ms = max(time_ms, visit.status_ms + 1)
         if ended or visit.ended or visit.status_ms is None:
             visit.status_ms = time_ms
-        if move.stamp and move.stamp not in visit.stamps:
-            visit.stamps = [*visit.stamps, move.stamp][-_MAX_STAMPS:]
-        if not _is_older(move.recorded_ms, visit.recorded_ms):
-            visit.recorded_ms = move.recorded_ms or visit.recorded_ms
+        if update.message_hash and update.message_hash not in visit.message_hashes:
+            visit.message_hashes = [*visit.message_hashes, update.message_hash][-_MAX_HASHES:]
+        if not _is_older(update.recorded_ms, visit.recorded_ms):
+            visit.recorded_ms = update.recorded_ms or visit.recorded_ms
         changed, visit.ended = ended != visit.ended, ended
         visit.admitted = visit.admitted or not ended
         if ended and self.goes_on_without(visit):
             return None
-        if changed and (stay := self._ledger.survivor(visit)) is not visit:
+        if changed and (stay := self._records.survivor(visit)) is not visit:
             stay.ended, stay.status_ms = ended, time_ms
         return action, time_ms
 
     def goes_on_without(self, visit: Visit) -> bool:
         """Whether another visit of the same stay still holds the patient when this one ends."""
-        stay = self._ledger.survivor(visit)
-        members = [stay, *(self._ledger.get(Visit, name) for name in stay.members)]
+        stay = self._records.survivor(visit)
+        members = [stay, *(self._records.get(Visit, name) for name in stay.members)]
         others = [other for other in members if other and other is not visit and not other.ended]
         if visit.ended == "cancel":
             return bool(others)
-        if visit.setting == "inpatient":
+        if visit.patient_class == "inpatient":
             return False
-        return any(other.setting == "inpatient" for other in others) or (
-            visit is not stay and stay in others and visit.setting == "other"
+        return any(other.patient_class == "inpatient" for other in others) or (
+            visit is not stay and stay in others and visit.patient_class == "other"
         )
 
-    def announce(
+    def send_update(
         self,
         visit: Visit,
         time_ms: int,
@@ -163,29 +170,29 @@ class Stays:
     ) -> str | None:
         """Tell the worker of an action, or else of a change of age, sex or patient, if any."""
         patient = self.owner(visit)
-        age, sex, name = None, None, None
+        age, sex, patient_id = None, None, None
         time = to_datetime(time_ms)
         if patient:
-            age, sex, name = _age(patient.born, time.date()), patient.sex, patient.name
-        told_age, told_sex, told_name = visit.announced or (None, None, name)
+            age, sex, patient_id = _age(patient.born, time.date()), patient.sex, patient.patient_id
+        told_age, told_sex, told_id = visit.last_sent or (None, None, patient_id)
         # A result from before the last birthday is no news.
         older = age is not None and told_age == age + 1 and time_ms < visit.last_ms
-        if action or (told_sex, told_name) != (sex, name) or (told_age != age and not older):
+        if action or (told_sex, told_id) != (sex, patient_id) or (told_age != age and not older):
             self._events.append(
                 EncounterMessage(
-                    encounter_id=visit.name,
+                    encounter_id=visit.encounter_id,
                     time=time,
                     action=action or "update",
                     age=age,
                     sex=sex,
-                    patient_id=name,
+                    patient_id=patient_id,
                     ward=ward,
                     bed=bed,
                 )
             )
             told_age = age
-        visit.announced = (told_age, sex, name)
-        return name
+        visit.last_sent = (told_age, sex, patient_id)
+        return patient_id
 
 
 def _age(born: date | None, day: date) -> int | None:
@@ -201,7 +208,7 @@ def _is_older(time_ms: int | None, than_ms: int | None) -> bool:
 
 
 def _in_a_bed(visit: Visit) -> bool:
-    return not visit.ended and visit.setting in ("inpatient", "emergency")
+    return not visit.ended and visit.patient_class in ("inpatient", "emergency")
 
 
 def _overlap(provisional: Visit, visit: Visit) -> bool:
@@ -211,7 +218,7 @@ def _overlap(provisional: Visit, visit: Visit) -> bool:
 
 
 def _leads_to(emergency: Visit, admission: Visit) -> bool:
-    if emergency.setting != "emergency" or admission.setting != "inpatient":
+    if emergency.patient_class != "emergency" or admission.patient_class != "inpatient":
         return False
     if emergency.start_ms > admission.start_ms:
         return False

@@ -3,10 +3,17 @@
 from collections.abc import Iterator
 
 from bridge import vocabulary as words
-from bridge.facts import Digest, ParseIssue, Results, Subject, Version, Withdrawal
+from bridge.facts import ParsedMessage, ParseIssue, Results, ResultVersion, Retraction, Subject
 from bridge.fhir.entries import MAX_DEPTH, Entries, Entry
 from bridge.fhir.people import subject_of
-from bridge.fhir.resources import MAX_CODINGS, Component, Concept, Finding, Reference, Specimen
+from bridge.fhir.resources import (
+    MAX_CODINGS,
+    Component,
+    Concept,
+    Reference,
+    ResultResource,
+    Specimen,
+)
 from bridge.readings import Interpreter, Meaning, settle
 from bridge.times import Clock
 from bridge.vocabulary import Coding, Context
@@ -22,85 +29,94 @@ _STATUSES: dict[str | None, Status] = {
 _LABORATORY = frozenset({"laboratory", "LAB", "BG", "CH", "HM"})
 _ISSUED_TIME = ParseIssue("noted", "issued_time", "a result with no time of its own took `issued`")
 
-_Lineage = list[tuple[Entry, Finding]]  # an Observation, then the panels and reports that hold it
+_Lineage = list[
+    tuple[Entry, ResultResource]
+]  # an Observation, then the panels and reports that hold it
 
 
-class Findings:
+class ResultReader:
     def __init__(
-        self, entries: Entries, interpreter: Interpreter, clock: Clock, now_ms: int, digest: Digest
+        self,
+        entries: Entries,
+        interpreter: Interpreter,
+        clock: Clock,
+        now_ms: int,
+        parsed: ParsedMessage,
     ) -> None:
         self._entries, self._interpreter, self._clock = entries, interpreter, clock
-        self._now_ms, self._digest = now_ms, digest
+        self._now_ms, self._digest = now_ms, parsed
         self._groups: dict[tuple[Subject, int], Results] = {}
         self._results: list[Results] = []
         self._holders = {
             member: entry
             for entry in entries.all
-            if isinstance(entry.content, Finding)
+            if isinstance(entry.content, ResultResource)
             for reference in (*entry.content.result, *entry.content.has_member)
             if (member := entries.find(reference, entry))
         }
 
-    def read(self, entry: Entry, finding: Finding) -> None:
+    def read(self, entry: Entry, result: ResultResource) -> None:
         if entry.kind == "Observation":
             self._read_observation(self._lineage(entry))
-        elif _STATUSES.get(finding.status) == "retracted":
-            for reference in finding.result:
+        elif _STATUSES.get(result.status) == "retracted":
+            for reference in result.result:
                 if not self._entries.find(reference, entry):
-                    self._withdraw_reference(reference, entry, finding)
+                    self._retract_reference(reference, entry, result)
 
-    def withdraw(self, entry: Entry, subject: Subject, time_ms: int | None = None) -> None:
+    def retract(self, entry: Entry, subject: Subject, time_ms: int | None = None) -> None:
         if version := self._version(entry, preliminary=False, replaces=True):
             self._groups.clear()  # what comes later in the document must follow it
-            fact = Withdrawal(subject, time_ms or self._now_ms, version, entry.where)
+            fact = Retraction(subject, time_ms or self._now_ms, version, entry.where)
             self._digest.facts.append(fact)
 
     def finish(self) -> None:
         for results in self._results:
-            remarks = self._digest.remarks
-            results.observations = settle(results.observations, remarks, results.where)
+            issues = self._digest.issues
+            results.observations = settle(results.observations, issues, results.where)
 
-    def _withdraw_reference(self, reference: Reference, report: Entry, finding: Finding) -> None:
+    def _retract_reference(
+        self, reference: Reference, report: Entry, result: ResultResource
+    ) -> None:
         _, is_observation, rest = (reference.reference or "").rpartition("Observation/")
         if is_observation and (resource_id := rest.partition("/")[0]):
             absent = Entry("Observation", None, report.where, resource_id)
-            subject = subject_of(self._entries, report, finding.subject, finding.encounter)
-            self.withdraw(absent, subject, self._clock.try_read(finding.effective))
+            subject = subject_of(self._entries, report, result.subject, result.encounter)
+            self.retract(absent, subject, self._clock.try_read(result.effective))
 
     def _lineage(self, entry: Entry) -> _Lineage:
         lineage: _Lineage = []
         member: Entry | None = entry
-        while member and isinstance(member.content, Finding) and len(lineage) < MAX_DEPTH:
+        while member and isinstance(member.content, ResultResource) and len(lineage) < MAX_DEPTH:
             lineage.append((member, member.content))
             member = self._holders.get(member) or member.container
         return lineage
 
     def _read_observation(self, lineage: _Lineage) -> None:
-        (entry, finding), remarks = lineage[0], self._digest.remarks
-        if finding.status == "registered":
+        (entry, result), issues = lineage[0], self._digest.issues
+        if result.status == "registered":
             detail = "the result is only registered"
-            remarks.append(ParseIssue("skipped", "no_result", detail, "", entry.where))
+            issues.append(ParseIssue("skipped", "no_result", detail, "", entry.where))
             return
-        if (status := _STATUSES.get(finding.status)) is None:
+        if (status := _STATUSES.get(result.status)) is None:
             raise UnusableError("bad_status", "Observation.status is not a known status")
         if any(_STATUSES.get(holder.status) == "retracted" for _, holder in lineage[1:]):
             status = "retracted"
         specimen = self._specimen(lineage)
-        parts = list(self._meanings(finding, _context(lineage, specimen), entry.where))
+        parts = list(self._meanings(result, _context(lineage, specimen), entry.where))
         version = self._version(
-            entry, finding.status == "preliminary", status != "final" or entry.method == "PUT"
+            entry, result.status == "preliminary", status != "final" or entry.method == "PUT"
         )
-        if status == "retracted" and version and (parts or not finding.code):
+        if status == "retracted" and version and (parts or not result.code):
             written = next((held.effective for _, held in lineage if held.effective), None)
-            time_ms = self._clock.try_read(written) or self._clock.try_read(finding.issued)
-            self.withdraw(entry, self._subject(lineage), time_ms)
+            time_ms = self._clock.try_read(written) or self._clock.try_read(result.issued)
+            self.retract(entry, self._subject(lineage), time_ms)
             return
         found = []
         for meaning, part in parts:
             text, units = _value(part, meaning)
             result_id = version and version.observation_id
             found += self._interpreter.observe(
-                meaning, text, units, status, result_id, remarks, entry.where
+                meaning, text, units, status, result_id, issues, entry.where
             )
         if found:
             results = self._group(self._subject(lineage), self._time(lineage, specimen), entry)
@@ -119,18 +135,18 @@ class Findings:
         return self._groups[subject, time_ms]
 
     def _meanings(
-        self, finding: Finding, context: Context, where: str
+        self, result: ResultResource, context: Context, where: str
     ) -> Iterator[tuple[Meaning, Component]]:
         # A panel's own code says nothing once its parts carry the values.
-        heading = (finding.component or finding.has_member) and not _has_value(finding)
-        for part in finding.component if heading else [finding, *finding.component]:
+        heading = (result.component or result.has_member) and not _has_value(result)
+        for part in result.component if heading else [result, *result.component]:
             meaning = self._interpreter.meaning(_codings(part.code), context)
             if isinstance(meaning, Meaning):
                 yield meaning, part
             else:
-                self._digest.remarks.append(meaning._replace(where=where))
+                self._digest.issues.append(meaning._replace(where=where))
 
-    def _version(self, entry: Entry, preliminary: bool, replaces: bool) -> Version | None:
+    def _version(self, entry: Entry, preliminary: bool, replaces: bool) -> ResultVersion | None:
         owner = entry.container
         if entry.id and (owner is None or owner.id):
             name = f"{owner.id}#{entry.id}" if owner else entry.id
@@ -139,7 +155,7 @@ class Findings:
         else:
             return None
         key = str(self._entries.logical("Observation", name, ""))[-MAX_TEXT_LENGTH:]
-        return Version(key, key, preliminary, replaces)
+        return ResultVersion(key, key, preliminary, replaces)
 
     def _subject(self, lineage: _Lineage) -> Subject:
         patient = next((held.subject for _, held in lineage if held.subject), None)
@@ -164,7 +180,7 @@ class Findings:
         written = (stated or issued)[0]
         written = next((t for t in stated + issued if t.startswith(f"{written}T")), written)
         if written not in stated:
-            self._digest.remarks.append(_ISSUED_TIME)
+            self._digest.issues.append(_ISSUED_TIME)
         return self._clock.read(written)
 
 
