@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 
 import msgspec
 
-from bridge.facts import ParsedMessage, ParseIssue
+from bridge.facts import ParsedMessage
 from bridge.fhir.reader import read_resources
 from bridge.fhir.resources import decode_json
 from bridge.hl7.message import split_messages
@@ -23,7 +23,7 @@ from bridge.identity.records import RecordCache
 from bridge.identity.resolver import resolve
 from bridge.site import Site
 from chart.clock import now_ms
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 MAX_DOCUMENT_BYTES = 256 * 1024 * 1024
 STANDARD_INPUT = Path("-")

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from chart.errors import ParseIssue
 from chart.events import AdtAction, Sex
 from chart.messages import Observation
 
@@ -112,19 +113,6 @@ class PatientUpdate(Struct):
 
 
 Fact = Results | Retraction | VisitUpdate | PatientUpdate
-
-# lost: wanted but unusable. skipped: not wanted. noted: used, on an assumption worth a look.
-Severity = Literal["lost", "skipped", "noted"]
-
-
-class ParseIssue(NamedTuple):
-    """What was left out or assumed. Only `item`, a code or a unit, quotes the message."""
-
-    severity: Severity
-    reason: str
-    detail: str
-    item: str = ""
-    where: str = ""
 
 
 class ParsedMessage(Struct):

@@ -9,12 +9,12 @@ import msgspec
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from bridge.facts import ParsedMessage, ParseIssue
+from bridge.facts import ParsedMessage
 from bridge.identity.records import RecordCache
 from bridge.identity.resolver import first_keys, resolve
 from bridge.identity.store import IdentityStore
 from bridge.identity.visits import Event
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 from chart.messages import EncounterMessage
 from chart.variables import BY_NAME
 from stream.runtime.errors import StoreUnavailableError

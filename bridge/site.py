@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from bridge.facts import Id
-from bridge.readings import Interpreter
 from chart.codemap import CodeMap, SiteFile, Table, read_site_file, validate
 from chart.errors import UnusableError
+from chart.reading import Interpreter
 
 _UNIVERSAL = re.compile(r"[0-2](\.\d+)+|\w+://.+|urn:.+")
 
@@ -38,7 +38,7 @@ class Sender(CodeMap):
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        return Interpreter(self, self.feed.repair_temperatures)
+        return Interpreter(self, repair_temperatures=self.feed.repair_temperatures)
 
     @cached_property
     def _authorities(self) -> dict[str, str]:

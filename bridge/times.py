@@ -5,9 +5,8 @@ from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
-from bridge.facts import ParseIssue
 from chart.clock import MINUTE_MS, to_ms
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 _OFFSET = r"(Z|[+-]\d\d(?::?[0-5]\d)?)?"
 _COMPACT = re.compile(

@@ -53,14 +53,9 @@ def _one_of(names: Mapping[str, str]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _check_unit(name: str, unit: str | None) -> None:
+def unit_error(name: str, unit: str | None) -> UnusableError | None:
     variable = BY_NAME.get("SBP" if name == BLOOD_PRESSURE else name)
-    try:
-        if variable:
-            variable.convert(0, unit)
-    except UnusableError as error:
-        if error.reason == "unknown_unit":
-            raise
+    return variable.unknown_unit() if variable and not variable.takes(unit) else None
 
 
 class Table(BaseModel):
@@ -75,7 +70,8 @@ class _Code(Table):
     factor: Annotated[float, Field(allow_inf_nan=False)] = 1
 
     def model_post_init(self, _: Any) -> None:
-        _check_unit(self.variable, self.unit)
+        if wrong := unit_error(self.variable, self.unit):
+            raise wrong
 
 
 def _spell_out(entry: object) -> object:
@@ -94,7 +90,8 @@ class CodeMap(Table):
     @classmethod
     def _check_units(cls, units: dict[str, str]) -> dict[str, str]:
         for name, unit in units.items():
-            _check_unit(name, unit)
+            if wrong := unit_error(name, unit):
+                raise wrong
         return units
 
     @cached_property

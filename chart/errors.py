@@ -1,4 +1,19 @@
-"""The error for input that cannot be used."""
+"""What is said of input that cannot be used."""
+
+from typing import Literal, NamedTuple
+
+# lost: wanted but unusable. skipped: not wanted. noted: used, on an assumption worth a look.
+Severity = Literal["lost", "skipped", "noted"]
+
+
+class ParseIssue(NamedTuple):
+    """What was left out or assumed. Only `item`, a code or a unit, quotes the message."""
+
+    severity: Severity
+    reason: str
+    detail: str
+    item: str = ""
+    where: str = ""
 
 
 class UnusableError(ValueError):

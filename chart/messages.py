@@ -2,15 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from chart.clock import DAY_MS, MINUTE_MS, to_ms
+from chart.codemap import CodeMap
 from chart.errors import UnusableError
 from chart.events import (
     ANY_VARIABLE,
@@ -24,7 +26,9 @@ from chart.events import (
     Sex,
     Status,
 )
-from chart.variables import find_variable, normalise
+from chart.reading import BEDSIDE, Context, Interpreter, Meaning, is_blood_gas, reconcile
+from chart.terminology import OXYGEN_SATURATION, Coding
+from chart.variables import BY_NAME, VARIABLES, Variable
 
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_OBSERVATIONS = 1000
@@ -43,7 +47,7 @@ ZonedTime = Annotated[datetime, Meta(tz=True)]
 
 class Observation(Struct, omit_defaults=True, gc=False):
     code: Text | None = None
-    value: float | None = None
+    value: float | Text | None = None
     unit: Text | None = None
     id: Text | None = None
     status: Status | None = "final"
@@ -88,6 +92,7 @@ _decode_observations = msgspec.json.Decoder(ObservationMessage).decode
 _decode_encounter = msgspec.json.Decoder(EncounterMessage).decode
 _OPTIONAL_FIELDS = ("patient_id", "ward", "bed", "setting", "age", "sex")
 _SEXES: dict[str, Sex] = {name: sex for sex in get_args(Sex) for name in (sex, sex[0])}
+_RULES = Interpreter(CodeMap(), assume_own_unit=True)
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 _NON_FINITE = re.compile(rb'("value"\s*:\s*)(?:NaN|-?Infinity)')
 
@@ -97,54 +102,134 @@ def decode_measurements(
 ) -> tuple[Measurements | None, list[Problem]]:
     """The usable observations of a message, if any, and what was wrong with the others."""
     problems: list[Problem] = []
-    _check_size(payload)
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise _too_large()
     try:
         message = _decode_observations(payload)
-        numbered: Iterable[tuple[int, Observation]] = enumerate(message.observations)
     except _NOT_JSON:
         message, numbered = _salvage_observations(payload, problems)
-
-    variables: list[int] = []
-    values: list[float] = []
-    details: dict[int, Detail] = {}
-    for position, seen in numbered:
+    else:
         try:
-            if seen.status == "retracted":
-                variable, value = _retracted(seen, laboratory)
-            elif seen.code is None or seen.value is None:
-                raise UnusableError("no_value", "an observation needs a code and a value")
-            else:
-                variable, value = normalise(seen.code, seen.value, seen.unit, laboratory)
-        except UnusableError as error:
-            problems.append(Problem(f"observations[{position}]", error.reason, str(error)))
-            continue
+            return _event(message, laboratory), problems
+        except (UnusableError, _NotPlainError):
+            numbered = list(enumerate(message.observations))
+    message.observations = _apply_rules(numbered, laboratory, problems)
+    return _event(message, laboratory, checked=True) if message.observations else None, problems
+
+
+class _NotPlainError(Exception):
+    """The message needs more of the reading rules than a conversion of each number."""
+
+
+def _event(message: ObservationMessage, laboratory: bool, checked: bool = False) -> Measurements:
+    """The worker's hot path. Most messages need nothing else."""
+    ids: list[int] = []
+    values, details = [], None
+    for seen in message.observations:
         if seen.id or seen.comparator or seen.status != "final":
+            details = details or [PLAIN] * len(message.observations)
             result = xxh3_64_intdigest(seen.id.encode()) if seen.id else 0
             issued_ms = to_ms(seen.issued) if seen.issued else None
-            details[len(values)] = Detail(
-                result, seen.status or "final", seen.comparator, issued_ms
-            )
-        variables.append(variable)
+            details[len(ids)] = Detail(result, seen.status or "final", seen.comparator, issued_ms)
+            if seen.status == "retracted" and (seen.id or seen.value is None):
+                if not checked:
+                    raise _NotPlainError
+                ids.append(BY_NAME[seen.code].id if seen.code else ANY_VARIABLE)
+                values.append(math.nan)
+                continue
+        variable, value = _plain_reading(seen.code, seen.value, seen.unit, laboratory)
+        ids.append(variable)
         values.append(value)
-    if not values:
-        return None, problems
-    event = Measurements(
+    variables = bytes(ids)
+    if not checked and (pair := _pressure_pair(variables)) and values[pair[0]] < values[pair[1]]:
+        raise _NotPlainError
+    return Measurements(
         message.encounter_id,
         to_ms(message.time),
-        bytes(variables),
+        variables,
         values,
-        [details.get(index, PLAIN) for index in range(len(values))] if details else None,
+        details,
         message.patient_id,
         message.ward,
         message.bed,
         message.setting,
     )
-    return event, problems
+
+
+@lru_cache(maxsize=1 << 16)  # a feed repeats a few thousand distinct readings
+def _plain_reading(
+    code: str | None, value: float | str | None, unit: str | None, laboratory: bool
+) -> tuple[int, float]:
+    if not isinstance(value, float):
+        raise _NotPlainError
+    variable, unit, factor = _conversion(code, unit, laboratory)
+    return variable.id, variable.convert(value * factor, unit)
+
+
+@lru_cache(maxsize=4096)
+def _conversion(
+    code: str | None, unit: str | None, laboratory: bool
+) -> tuple[Variable, str | None, float]:
+    meaning = _meaning(code or "", laboratory)
+    if not (variable := BY_NAME.get(meaning.target.name)):
+        raise _NotPlainError
+    return variable, *_RULES.conversion(variable, (unit or "",), meaning)[:2]
+
+
+@lru_cache(maxsize=4096)
+def _pressure_pair(variables: bytes) -> tuple[int, int] | None:
+    """Where the systolic and diastolic pressures are. Raises for what may be a blood gas."""
+    names = [VARIABLES[each].name for each in variables]
+    if is_blood_gas(set(names)) and ("O2Sat" in names or "Temp" in names):
+        raise _NotPlainError
+    return (names.index("SBP"), names.index("DBP")) if {"SBP", "DBP"} <= set(names) else None
+
+
+def _meaning(code: str, laboratory: bool, context: Context = BEDSIDE) -> Meaning:
+    coding = Coding.bare(code)
+    if laboratory and coding.code == OXYGEN_SATURATION:  # the topic decides nothing else
+        context = Context(laboratory)
+    meaning = _RULES.meaning((coding,), context)
+    if isinstance(meaning, Meaning):
+        return meaning
+    if meaning.reason in ("unmapped_code", "ignored_code"):
+        raise UnusableError("unknown_code", "not a variable's name, nor one of its codes")
+    raise UnusableError(meaning.reason, meaning.detail)
+
+
+def _apply_rules(
+    numbered: list[tuple[int, Observation]], laboratory: bool, problems: list[Problem]
+) -> list[Observation]:
+    """The usable observations, by name and in their variables' own units."""
+    names = _RULES.names((Coding.bare(seen.code or ""),) for _, seen in numbered)
+    context, usable = Context(is_blood_gas(names)), []
+    for position, seen in numbered:
+        try:
+            if seen.status == "retracted" and seen.id and seen.code is None:
+                usable.append(seen)
+                continue
+            if seen.code is None or (seen.value is None and seen.status != "retracted"):
+                raise UnusableError("no_value", "an observation needs a code and a value")
+            meaning = _meaning(seen.code, laboratory, context)
+            if seen.value is None or (seen.id and seen.status == "retracted"):
+                usable += [replace(seen, code=name, value=None) for name in meaning.names]
+                continue
+            for name, part in meaning.split(seen.value):
+                value, sign, _ = _RULES.measure(meaning, name, part, (seen.unit or "",))
+                sign = sign or seen.comparator
+                usable.append(replace(seen, code=name, value=value, unit=None, comparator=sign))
+        except UnusableError as error:
+            reason = "bad_field" if error.reason == "bad_value" else error.reason
+            problems.append(Problem(f"observations[{position}]", reason, str(error)))
+    usable, issues = reconcile(usable)
+    problems += [Problem("observations", issue.reason, issue.detail) for issue in issues]
+    return usable
 
 
 def decode_adt_event(payload: bytes) -> tuple[AdtEvent, list[Problem]]:
     problems: list[Problem] = []
-    _check_size(payload)
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise _too_large()
     try:
         message = _decode_encounter(payload)
     except _NOT_JSON:
@@ -166,19 +251,8 @@ def decode_adt_event(payload: bytes) -> tuple[AdtEvent, list[Problem]]:
     return event, problems
 
 
-def _check_size(payload: bytes) -> None:
-    if len(payload) > MAX_MESSAGE_BYTES:
-        raise UnusableError("too_large", f"a message may have {MAX_MESSAGE_BYTES} bytes at most")
-
-
-def _retracted(seen: Observation, laboratory: bool) -> tuple[int, float]:
-    if seen.code is None:
-        if not seen.id:
-            raise UnusableError("no_value", "a retraction needs a code or an id")
-        return ANY_VARIABLE, math.nan
-    if seen.id or seen.value is None:
-        return find_variable(seen.code, laboratory).id, math.nan
-    return normalise(seen.code, seen.value, seen.unit, laboratory)
+def _too_large() -> UnusableError:
+    return UnusableError("too_large", f"a message may have {MAX_MESSAGE_BYTES} bytes at most")
 
 
 def _parse(payload: bytes) -> dict[str, Any]:

@@ -6,7 +6,7 @@ https://loinc.org/license.
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from chart import units
 from chart.errors import UnusableError
@@ -31,13 +31,20 @@ class Variable:
         factors = {**self.factors, self.unit: 1.0}
         return {name: factor for unit, factor in factors.items() for name in units.spellings(unit)}
 
+    def takes(self, unit: str | None) -> bool:
+        spelling = units.fold(unit or "")
+        return not spelling or spelling in self._factor_by_spelling
+
+    def unknown_unit(self) -> UnusableError:
+        known = ", ".join([self.unit, *self.factors])
+        return UnusableError("unknown_unit", f"{self.name} takes the units {known}")
+
     def convert(self, value: float, unit: str | None = None) -> float:
         """The value in this variable's own unit and precision, if a patient can have it."""
         if unit and (spelling := units.fold(unit)):
             factor = self._factor_by_spelling.get(spelling)
             if factor is None:
-                known = ", ".join([self.unit, *self.factors])
-                raise UnusableError("unknown_unit", f"{self.name} takes the units {known}")
+                raise self.unknown_unit()
             value = (value - 32 if spelling in _FAHRENHEIT else value) * factor
         elif self.name == "FiO2" and value > 1:
             value /= 100  # possible fractions and possible percentages do not overlap
@@ -286,26 +293,4 @@ VARIABLES: tuple[Variable, ...] = (
 # fmt: on
 
 BY_NAME = {variable.name: variable for variable in VARIABLES}
-BY_LOINC = {code: variable for variable in VARIABLES for code in variable.loinc.split()}
-BY_MDC = {code: variable for variable in VARIABLES for code in variable.mdc.split()}
-
-_BY_CODE = {name.lower(): variable for name, variable in BY_NAME.items()} | BY_LOINC | BY_MDC
 _FAHRENHEIT = frozenset(units.spellings("[degF]"))
-_OXYGEN_SATURATION = "2708-6"  # sent both by pulse oximeters and by blood-gas analysers
-
-
-def find_variable(code: str, laboratory: bool = False) -> Variable:
-    """The variable that a name in any letter case, a LOINC code or an MDC code stands for."""
-    code = code.strip().lower()
-    if code == _OXYGEN_SATURATION:
-        return BY_NAME["SaO2" if laboratory else "O2Sat"]
-    if code not in _BY_CODE:
-        raise UnusableError("unknown_code", "not a variable's name, LOINC code or MDC code")
-    return _BY_CODE[code]
-
-
-@lru_cache(maxsize=1 << 16)  # a feed repeats a few thousand distinct readings
-def normalise(code: str, value: float, unit: str | None, laboratory: bool) -> tuple[int, float]:
-    """A reading as the chart keeps it: the variable's id, and the converted value."""
-    variable = find_variable(code, laboratory)
-    return variable.id, variable.convert(value, unit)

@@ -1,7 +1,6 @@
 """Which variable a code or a column heading stands for."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -12,10 +11,13 @@ from chart.codemap import (
     SiteFileError,
     Target,
     read_code_map,
+    unit_error,
     validate,
 )
 from chart.errors import UnusableError
-from chart.variables import VARIABLES, find_variable
+from chart.reading import Meaning
+from chart.terminology import Coding
+from chart.variables import VARIABLES
 from cohort.options import ReadOptions, pairs
 
 # Whole headings only: "urine glucose" is not glucose.
@@ -81,10 +83,16 @@ class Codes:
                 of_code, of_variable = map(self._units.get, (fold(code), fold(target.name)))
                 target = target._replace(unit=of_code or target.unit or of_variable)
                 self._unused_units.pop(fold(code), None)
-                if of_code or of_variable:
-                    _check_unit(target.name, of_code or of_variable)
+                if wrong := unit_error(target.name, of_code or of_variable):
+                    raise UnusableError("bad_option", f"--unit: {wrong}")
             self._targets[code] = target
         return self._targets[code]
+
+    def meaning(self, code: str) -> Meaning | None:
+        return (target := self.target(code)) and Meaning(target, _coding(code))
+
+    def is_mapped(self, code: str) -> bool:
+        return bool(self._given.target(code) or self.site.target(code))
 
     def check_units_were_used(self) -> None:
         """A misspelt name in --unit must not pass for a conversion."""
@@ -96,17 +104,12 @@ class Codes:
                 )
 
 
-def _check_unit(name: str, unit: str | None) -> None:
-    try:
-        validate(CodeMap, {"codes": {name: {"variable": name, "unit": unit}}}, Path("--unit"))
-    except SiteFileError as error:
-        raise UnusableError("bad_option", str(error)) from None
+def _coding(code: str) -> Coding:
+    return Coding.bare(_SYSTEM_PREFIX.sub("", code))
 
 
 def _built_in(code: str) -> Target | None:
-    with suppress(UnusableError):
-        return Target(find_variable(_SYSTEM_PREFIX.sub("", code)).name)
-    if name := _NAMES.get(fold(code)):
+    if name := _coding(code).standard_name or _NAMES.get(fold(code)):
         return Target(name)
     if scale := _TEMPERATURE_SCALE.fullmatch(fold(code)):
         return Target("Temp", scale[2])

@@ -7,22 +7,21 @@ import numpy as np
 import polars as pl
 
 from chart.clock import HOUR_MS
-from chart.codemap import GCS_PARTS
 from chart.errors import UnusableError
 from chart.messages import MAX_TEXT_LENGTH
-from chart.variables import BY_NAME
 from cohort.codes import Codes
 from cohort.cohort import Cohort
-from cohort.grouping import KEYS, Grouped, group, merge
+from cohort.grouping import Grouped, group, merge
 from cohort.layout import Layout, Layouts, fact_name
 from cohort.numbers import Numbers
 from cohort.omissions import Omissions
 from cohort.options import ReadOptions
+from cohort.reconcile import reconcile
 from cohort.splits import is_test
 from cohort.stays import Stays, as_name, as_text
 from cohort.tables import FILE, ROW, Table, find_tables
 from cohort.times import ORIGIN_MS, Times, is_filled, join_date
-from cohort.values import FIRST_GCS_PART, Values, distinct
+from cohort.values import Values, distinct
 from cohort.visits import cut_at_gaps
 from cohort.whereabouts import Whereabouts
 
@@ -45,7 +44,6 @@ class Reader:
         self._stays = Stays(self._omissions, by_visit=bool(options.gap_days))
         self._whereabouts = Whereabouts(options.setting, self._omissions)
         self._pieces: list[Grouped] = []
-        self._gcs_parts: list[pl.DataFrame] = []
         self._readings = 0
 
     def read(self, path: Path) -> Cohort:
@@ -71,8 +69,8 @@ class Reader:
             self._values.check_ranges()
         for file, table, layout in side:
             self._read_facts(table, layout, needs_onset=file == options.onsets)
-        self._sum_gcs_parts()
-        return self._assemble(path)
+        hourly = all(layout.is_physionet for _, layout in tables)
+        return reconcile(self._assemble(path), paired_pressures=not hourly)
 
     def _find(self, path: Path, *skip: Path) -> list[tuple[Table, Layout]]:
         tables = find_tables(path, self._layouts.score, skip)
@@ -204,33 +202,9 @@ class Reader:
         return [complete(distinct(self._values.known(filled, table)))]
 
     def _add(self, rows: pl.DataFrame, row_of: np.ndarray, entry_of: np.ndarray) -> None:
-        parts = {
-            n: entry for entry, n in self._values.entries.items() if entry[0] >= FIRST_GCS_PART
-        }
-        if parts:
-            is_part = np.isin(entry_of, list(parts))
-            found = [parts[number][:2] for number in entry_of[is_part].tolist()]
-            scores = pl.DataFrame(found, {"part": pl.UInt8, "score": pl.Float64}, orient="row")
-            self._gcs_parts.append(rows[row_of[is_part]].hstack(scores))
-            row_of, entry_of = row_of[~is_part], entry_of[~is_part]
         if len(entry_of):
             self._readings += len(entry_of)
             self._pieces.append(group(rows, row_of, entry_of))
-
-    def _sum_gcs_parts(self) -> None:
-        if not self._gcs_parts:
-            return
-        parts = pl.concat(self._gcs_parts).unique(["stay", "time_ms", "part", "score"])
-        totals = parts.group_by("stay", "time_ms").agg(
-            pl.col("available_ms").max(), pl.col("score").sum(), pl.col("part").n_unique(), pl.len()
-        )
-        whole = totals.filter(part=len(GCS_PARTS), len=len(GCS_PARTS))
-        lone = len(parts) - len(GCS_PARTS) * len(whole)
-        self._omissions.add(lone, "values", "a part of the GCS without one each of the others")
-        entries = [
-            self._values.number((BY_NAME["GCS"].id, score, None)) for score in whole["score"]
-        ]
-        self._add(whole.select(KEYS), np.arange(len(whole)), np.array(entries, np.uint32))
 
     def _read_facts(self, table: Table, layout: Layout, needs_onset: bool) -> None:
         if needs_onset and "onset" not in layout.roles and "time" in layout.roles:

@@ -1,29 +1,29 @@
 """From cells to readings. Each distinct cell is converted once, by the live feed's own rules."""
 
-import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, IGNORE, Target
+from chart.codemap import GCS_PARTS, IGNORE
 from chart.errors import UnusableError
 from chart.events import Comparator
+from chart.reading import Interpreter, parse_quantity
+from chart.terminology import BODY_TEMPERATURE, OXYGEN_SATURATION
 from chart.variables import BY_NAME, VARIABLES, Variable
 from cohort.codes import Codes
-from cohort.numbers import MISSING, AmbiguousNumberError, Numbers, Value
+from cohort.numbers import MISSING, AmbiguousNumberError, Numbers
 from cohort.omissions import Omissions
 from cohort.tables import ROW, Table
 
-FIRST_GCS_PART = len(VARIABLES)  # parts stand beyond the variables until they are summed
+# What these are depends on the other values of their time. They have ids beyond the variables'
+# until cohort.reconcile has seen those.
+_PENDING = (*GCS_PARTS, OXYGEN_SATURATION, BODY_TEMPERATURE)
+PENDING = {name: number for number, name in enumerate(_PENDING, len(VARIABLES))}
+IDS = {variable.name: variable.id for variable in VARIABLES} | PENDING
 
-_GCS_PART_MAXIMUM = dict(zip(GCS_PARTS, (4, 5, 6), strict=True))
-_PRESSURES = re.compile(r"([\d.,]+)\s*/\s*([\d.,]+)\s*(?:\(([\d.,]+)\))?\s*([a-zA-Z].*)?")
-_RESPONSES = {
-    spelling: float(level)
-    for level, word in enumerate(["alert", "confused", "voice", "pain", "unresponsive"])
-    for spelling in (word, word[0])
-} | {"confusion": 1.0, "new confusion": 1.0, "verbal": 2.0}
 _ENOUGH_TO_JUDGE = 5
 # Ordinary values in these units pass the range check as those of the very ill.
 _EASILY_MISREAD = {"Bilirubin_total": "umol/L", "Bilirubin_direct": "umol/L", "Lactate": "mg/dL"}
@@ -52,10 +52,8 @@ class Values:
         self.entries: dict[Entry, int] = {}
         self.unknown_codes: Counter[str] = Counter()
         self._codes, self._omissions = codes, omissions
+        self._rules = Interpreter(codes.site, assume_own_unit=True)
         self._sources: dict[tuple[str, str | None], _Source] = defaultdict(_Source)
-
-    def number(self, entry: Entry) -> int:
-        return self.entries.setdefault(entry, len(self.entries))
 
     def known(self, cells: pl.DataFrame, table: Table) -> pl.DataFrame:
         """The cells of a long table whose code is wanted."""
@@ -97,51 +95,37 @@ class Values:
         count: int,
         row: int,
     ) -> list[int]:
-        target = self._codes.target(code)
-        if target is None or (isinstance(cell, str) and cell.lower() in MISSING):
+        meaning = self._codes.meaning(code)
+        if meaning is None or (isinstance(cell, str) and cell.lower() in MISSING):
             return []
         source, entries = self._sources[code, unit], []
-        try:
-            parts = _parts(target.name, cell, numbers)
-        except AmbiguousNumberError:
-            raise UnusableError(
-                "ambiguous",
-                f"{table.locate(row)}: the comma in a value of {code} may mark decimals or"
-                " thousands. Give --decimal comma or --decimal point",
-            ) from None
-        except UnusableError as error:
-            self._omissions.add(count, "values", f"{target.name} is {error}", table.locate(row))
-            return []
-        for name, value in parts:
+        pending = meaning.coding.code in PENDING and not self._codes.is_mapped(code)
+        for name, part in meaning.split(cell):
             try:
-                entry = self._convert(name, value, unit, target)
-                entries.append(self.number(entry))
-                source.usable += count
-                if name in _EASILY_MISREAD and entry[1] > _EXTREME * BY_NAME[name].normal[1]:
-                    source.extreme += count
-                    source.likely_unit = _EASILY_MISREAD[name]
+                value, sign, _ = self._rules.measure(
+                    meaning, name, part, (unit or "",), numbers.read
+                )
+            except AmbiguousNumberError:
+                raise UnusableError(
+                    "ambiguous",
+                    f"{table.locate(row)}: the comma in a value of {code} may mark decimals or"
+                    " thousands. Give --decimal comma or --decimal point",
+                ) from None
             except UnusableError as error:
                 self._omissions.add(count, "values", str(error), table.locate(row))
                 if error.reason == "out_of_range" and name in BY_NAME:
                     source.refused += count
                     source.cause, source.first = str(error), source.first or table.locate(row)
-                    source.fitting_units.update(dict.fromkeys(_fitting(name, value.number), count))
+                    fitting = _fitting(BY_NAME[name], part, numbers)
+                    source.fitting_units.update(dict.fromkeys(fitting, count))
+                continue
+            entry = IDS[meaning.coding.code if pending else name], value, sign
+            entries.append(self.entries.setdefault(entry, len(self.entries)))
+            source.usable += count
+            if name in _EASILY_MISREAD and value > _EXTREME * BY_NAME[name].normal[1]:
+                source.extreme += count
+                source.likely_unit = _EASILY_MISREAD[name]
         return entries
-
-    def _convert(self, name: str, value: Value, unit: str | None, target: Target) -> Entry:
-        if name in GCS_PARTS:
-            if value.number not in range(1, _GCS_PART_MAXIMUM[name] + 1):
-                raise UnusableError(
-                    "out_of_range", f"{name} must be 1 to {_GCS_PART_MAXIMUM[name]}"
-                )
-            return FIRST_GCS_PART + GCS_PARTS.index(name), value.number, None
-        variable = BY_NAME[name]
-        unit = self._codes.site.unit(variable, value.unit or unit, target)
-        return (
-            variable.id,
-            variable.convert(value.number * target.factor, unit),
-            value.comparator,
-        )
 
     def check_ranges(self) -> None:
         """Stop where most of a code's values are impossible: its unit must be another."""
@@ -180,32 +164,12 @@ def distinct(cells: pl.DataFrame) -> pl.DataFrame:
     return grouped.with_columns(value.cast(pl.Float64) if kind.is_numeric() else value)
 
 
-def _parts(name: str, cell: str | float, numbers: Numbers) -> list[tuple[str, Value]]:
-    """The one value of a cell, or the two or three of a blood pressure."""
-    if isinstance(cell, str):
-        if name in (BLOOD_PRESSURE, "SBP", "DBP") and (match := _PRESSURES.fullmatch(cell[:64])):
-            return [
-                (part, numbers.read(text)._replace(unit=match[4]))
-                for part, text in zip(("SBP", "DBP", "MAP"), match.groups(), strict=False)
-                if text
-            ]
-        if name == "AVPU" and cell.lower() in _RESPONSES:
-            cell = _RESPONSES[cell.lower()]
-        elif name == "GCS":
-            cell = cell.removesuffix("/15")
-    if name == BLOOD_PRESSURE:
-        raise UnusableError("not_a_number", "not written like 120/80")
-    return [(name, numbers.read(cell) if isinstance(cell, str) else Value(cell))]
-
-
-def _fitting(name: str, number: float) -> list[str]:
-    variable = BY_NAME[name]
-    return [unit for unit in [variable.unit, *variable.factors] if _fits(variable, number, unit)]
-
-
-def _fits(variable: Variable, number: float, unit: str) -> bool:
-    try:
-        variable.convert(number, unit)
-    except UnusableError:
-        return False
-    return True
+def _fitting(variable: Variable, value: str | float, numbers: Numbers) -> Iterator[str]:
+    """The units in which a patient can have this value."""
+    if isinstance(value, str):
+        quantity = parse_quantity(value)
+        value = (quantity and numbers.read(quantity[1])) or 0
+    for unit in [variable.unit, *variable.factors]:
+        with suppress(UnusableError):
+            variable.convert(value, unit)
+            yield unit

@@ -11,7 +11,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from xxhash import xxh3_128_hexdigest
 
 from bridge.connections import Connections
-from bridge.facts import ParsedMessage, ParseIssue
+from bridge.facts import ParsedMessage
 from bridge.fhir.entries import MAX_ENTRIES
 from bridge.fhir.outcomes import bundle_response, capability_statement, operation_outcome
 from bridge.fhir.reader import read_resources
@@ -20,7 +20,7 @@ from bridge.ingest import Ingester, IngestOutcome
 from bridge.settings import BridgeSettings
 from bridge.site import Site
 from chart.clock import now_ms
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 _STATUSES = {
     "unauthorised": 401,

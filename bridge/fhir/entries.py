@@ -7,11 +7,11 @@ from urllib.parse import parse_qs
 
 import msgspec
 
-from bridge.facts import Id, ParseIssue
+from bridge.facts import Id
 from bridge.fhir.resources import KINDS, Content, Encounter, Identifier, Patient, Reference
 from bridge.hl7.subjects import MAX_IDS, PRIVATE_NUMBERS, RECORD_NUMBERS
 from bridge.site import Sender
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 8

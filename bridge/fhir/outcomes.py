@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from bridge.facts import ParseIssue
 from bridge.fhir.resources import KINDS
+from chart.errors import ParseIssue
 
 MAX_ISSUES = 1000
 

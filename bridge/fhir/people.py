@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from bridge.facts import ParseIssue, PatientClass, PatientUpdate, Subject, VisitAction, VisitUpdate
+from bridge.facts import PatientClass, PatientUpdate, Subject, VisitAction, VisitUpdate
 from bridge.fhir.entries import Entries, Entry
 from bridge.fhir.resources import Encounter, Location, Patient, Period, Placement, Reference
 from bridge.times import Clock, parse_birth
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 from chart.events import Sex
 
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male", "other": "other"}

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from bridge.facts import ParsedMessage, ParseIssue, Results, Subject, VisitUpdate
+from bridge.facts import ParsedMessage, Results, Subject, VisitUpdate
 from bridge.fhir.entries import Entries, Entry
 from bridge.fhir.people import read_encounter, read_patient
 from bridge.fhir.resources import Encounter, Patient, ResultResource
 from bridge.fhir.results import ResultReader
 from bridge.site import Site
 from bridge.times import Clock
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 _READING_ORDER = {"Patient": 0, "Encounter": 1}
 

@@ -1,9 +1,10 @@
 """Observations as results, with what they inherit from their panel and their report."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
-from bridge import vocabulary as words
-from bridge.facts import ParsedMessage, ParseIssue, Results, ResultVersion, Retraction, Subject
+from bridge.facts import ParsedMessage, Results, ResultVersion, Retraction, Subject
 from bridge.fhir.entries import MAX_DEPTH, Entries, Entry
 from bridge.fhir.people import subject_of
 from bridge.fhir.resources import (
@@ -14,12 +15,14 @@ from bridge.fhir.resources import (
     ResultResource,
     Specimen,
 )
-from bridge.readings import Interpreter, Meaning, settle
+from bridge.observations import observe, reconcile_results
 from bridge.times import Clock
-from bridge.vocabulary import Coding, Context
-from chart.errors import UnusableError
+from chart import terminology as terms
+from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
-from chart.messages import MAX_TEXT_LENGTH
+from chart.messages import MAX_TEXT_LENGTH, Observation
+from chart.reading import Context, Interpreter, Meaning, is_blood_gas
+from chart.terminology import Coding
 
 _STATUSES: dict[str | None, Status] = {
     **dict.fromkeys(("final", "preliminary", "unknown", None), "final"),
@@ -44,7 +47,7 @@ class ResultReader:
         parsed: ParsedMessage,
     ) -> None:
         self._entries, self._interpreter, self._clock = entries, interpreter, clock
-        self._now_ms, self._digest = now_ms, parsed
+        self._now_ms, self._parsed = now_ms, parsed
         self._groups: dict[tuple[Subject, int], Results] = {}
         self._results: list[Results] = []
         self._holders = {
@@ -67,12 +70,11 @@ class ResultReader:
         if version := self._version(entry, preliminary=False, replaces=True):
             self._groups.clear()  # what comes later in the document must follow it
             fact = Retraction(subject, time_ms or self._now_ms, version, entry.where)
-            self._digest.facts.append(fact)
+            self._parsed.facts.append(fact)
 
     def finish(self) -> None:
         for results in self._results:
-            issues = self._digest.issues
-            results.observations = settle(results.observations, issues, results.where)
+            reconcile_results(results, self._parsed.issues)
 
     def _retract_reference(
         self, reference: Reference, report: Entry, result: ResultResource
@@ -92,7 +94,7 @@ class ResultReader:
         return lineage
 
     def _read_observation(self, lineage: _Lineage) -> None:
-        (entry, result), issues = lineage[0], self._digest.issues
+        (entry, result), issues = lineage[0], self._parsed.issues
         if result.status == "registered":
             detail = "the result is only registered"
             issues.append(ParseIssue("skipped", "no_result", detail, "", entry.where))
@@ -102,7 +104,7 @@ class ResultReader:
         if any(_STATUSES.get(holder.status) == "retracted" for _, holder in lineage[1:]):
             status = "retracted"
         specimen = self._specimen(lineage)
-        parts = list(self._meanings(result, _context(lineage, specimen), entry.where))
+        parts = list(self._meanings(result, self._context(lineage, specimen), entry.where))
         version = self._version(
             entry, result.status == "preliminary", status != "final" or entry.method == "PUT"
         )
@@ -111,13 +113,10 @@ class ResultReader:
             time_ms = self._clock.try_read(written) or self._clock.try_read(result.issued)
             self.retract(entry, self._subject(lineage), time_ms)
             return
-        found = []
+        found, seen = [], Observation(id=version and version.observation_id, status=status)
         for meaning, part in parts:
             text, units = _value(part, meaning)
-            result_id = version and version.observation_id
-            found += self._interpreter.observe(
-                meaning, text, units, status, result_id, issues, entry.where
-            )
+            found += observe(self._interpreter, meaning, text, units, seen, issues, entry.where)
         if found:
             results = self._group(self._subject(lineage), self._time(lineage, specimen), entry)
             results.observations += found
@@ -131,7 +130,7 @@ class ResultReader:
                 subject, time_ms, [], [], entry.where
             )
             self._results.append(results)
-            self._digest.facts.append(results)
+            self._parsed.facts.append(results)
         return self._groups[subject, time_ms]
 
     def _meanings(
@@ -144,7 +143,7 @@ class ResultReader:
             if isinstance(meaning, Meaning):
                 yield meaning, part
             else:
-                self._digest.issues.append(meaning._replace(where=where))
+                self._parsed.issues.append(meaning._replace(where=where))
 
     def _version(self, entry: Entry, preliminary: bool, replaces: bool) -> ResultVersion | None:
         owner = entry.container
@@ -180,18 +179,37 @@ class ResultReader:
         written = (stated or issued)[0]
         written = next((t for t in stated + issued if t.startswith(f"{written}T")), written)
         if written not in stated:
-            self._digest.issues.append(_ISSUED_TIME)
+            self._parsed.issues.append(_ISSUED_TIME)
         return self._clock.read(written)
 
+    def _context(self, lineage: _Lineage, specimen: Specimen | None) -> Context:
+        types = specimen.type.codes if specimen and specimen.type else []
+        kind = next((terms.SPECIMENS[code] for code in types if code in terms.SPECIMENS), None)
+        concepts = (each for _, held in lineage for each in held.category[:MAX_CODINGS])
+        categories = {code for each in concepts for code in each.codes}
+        if "vital-signs" in categories:
+            return Context(False, kind)
+        codes = {code for _, held in lineage if held.code for code in held.code.codes}
+        laboratory = bool(kind or categories & _LABORATORY or codes & terms.BLOOD_GAS_PANELS)
+        if not laboratory and codes & {terms.OXYGEN_SATURATION, terms.BODY_TEMPERATURE}:
+            laboratory = is_blood_gas(self._measured[_moment(lineage)])
+        return Context(laboratory, kind)
 
-def _context(lineage: _Lineage, specimen: Specimen | None) -> Context:
-    types = specimen.type.codes if specimen and specimen.type else []
-    kind = next((words.SPECIMENS[code] for code in types if code in words.SPECIMENS), None)
-    concepts = (each for _, held in lineage for each in held.category[:MAX_CODINGS])
-    categories = {code for each in concepts for code in each.codes}
-    panels = {code for _, held in lineage if held.code for code in held.code.codes}
-    laboratory = kind or categories & _LABORATORY or panels & words.BLOOD_GAS_PANELS
-    return Context(bool(laboratory) and "vital-signs" not in categories, kind)
+    @cached_property
+    def _measured(self) -> dict[object, set[str]]:
+        """What the document holds for each patient and time."""
+        names: dict[object, set[str]] = defaultdict(set)
+        for lineage in filter(None, map(self._lineage, self._entries.all)):
+            result = lineage[0][1]
+            codings = (_codings(part.code) for part in (result, *result.component))
+            names[_moment(lineage)] |= self._interpreter.names(codings)
+        return names
+
+
+def _moment(lineage: _Lineage) -> tuple[str, str | None]:
+    who = next((r for _, held in lineage if (r := held.subject or held.encounter)), Reference())
+    time = next((held.effective for _, held in lineage if held.effective), None)
+    return who.reference or repr(who.identifier), time
 
 
 def _codings(concept: Concept | None) -> tuple[Coding, ...]:
@@ -218,10 +236,10 @@ def _value(part: Component, meaning: Meaning) -> tuple[str, tuple[str, ...]]:
         units = tuple(unit[:100] for unit in (quantity.code, quantity.unit) if unit)
         return f"{quantity.comparator or ''}{quantity.value}", units
     if concept := part.value_codeable_concept:
-        known = words.GCS_ANSWERS.get(meaning.target.name, ())
+        known = terms.ANSWERS.get(meaning.target.name, ())
         texts = [t for each in concept.coding for t in (each.code, each.display) if t]
         texts += [concept.text] if concept.text else []
-        understood = (t for t in texts if t in known or t.lower() in words.AVPU_WORDS)
+        understood = (t for t in texts if t.lower() in known)
         return next(understood, concept.text or "a concept"), ()
     if part.value_integer is not None:
         return str(part.value_integer), ()

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
-from bridge.facts import ParseIssue
 from bridge.hl7.message import components, escape, first, read_header
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 AckCode = Literal["AA", "AE", "AR"]
 

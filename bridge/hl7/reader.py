@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from bridge.facts import ParsedMessage, ParseIssue, PatientUpdate, Subject, VisitAction, VisitUpdate
+from bridge.facts import ParsedMessage, PatientUpdate, Subject, VisitAction, VisitUpdate
 from bridge.hl7.message import Message, Segment, components, first, parse
 from bridge.hl7.results import Order, read_order
 from bridge.hl7.subjects import read_ids, read_subject
 from bridge.site import Site
 from bridge.times import Clock
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 _ABSENT: Segment = [""] * 50
 _ACTIONS: dict[str, VisitAction] = {

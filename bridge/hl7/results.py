@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from bridge import vocabulary as words
-from bridge.facts import ParsedMessage, ParseIssue, Results, ResultVersion, Subject
+from bridge.facts import ParsedMessage, Results, ResultVersion, Subject
 from bridge.hl7.message import Message, Segment, components, first, text_of
-from bridge.readings import Meaning, label, settle
+from bridge.observations import observe, reconcile_results
 from bridge.times import Clock
-from bridge.vocabulary import Coding, Context
-from chart.errors import UnusableError
+from chart import terminology as terms
+from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
+from chart.messages import Observation
+from chart.reading import BLOOD_GAS, VITAL_SIGNS, Context, Meaning
+from chart.terminology import Coding
 from chart.variables import BY_NAME
 
 _STATUSES: dict[str, Status] = {
@@ -22,8 +24,6 @@ _PRELIMINARY = frozenset("PRS")
 _WITHOUT_VALUE = frozenset("XIUNO")
 _UNTRUSTED_FLAGS = frozenset({"INV", "NAV", "QUES", "CAL", "TEST", "DEMO"})
 _LABORATORY_SECTIONS = frozenset({"BG", "CH", "HM", "LAB"})
-_BLOOD_GAS = frozenset({"pH", "PaCO2", "BaseExcess"})
-_VITAL_SIGNS = frozenset({"HR", "Resp", "SBP", "BP"})
 _NOT_MEASURED = frozenset({"ED", "RP", "NA", "MA"})
 _CODED = frozenset({"CE", "CWE", "CNE"})
 _MESSAGE_TIME = ParseIssue("noted", "message_time", "a result with no time of its own took MSH-7")
@@ -54,7 +54,7 @@ def read_order(
         where = f"OBX {number}"
         letter = (first(obx[11]) or first(order.obr[25]).replace("A", "P")).upper()
         if objection := _objection(obx, letter):
-            issues.append(objection._replace(item=label(meaning.coding), where=where))
+            issues.append(objection._replace(item=str(meaning.coding), where=where))
             continue
         written = first(obx[14]) or first(order.obr[7]) or first(order.spm[17])
         if not written:
@@ -64,11 +64,10 @@ def read_order(
         except UnusableError as error:
             issues.append(ParseIssue("lost", error.reason, str(error), "", where))
             continue
-        status = _STATUSES[letter]
         result_id, lasting = _identify(filler, meaning, first(obx[4]), time_ms)
-        found = interpreter.observe(
-            meaning, _value(obx, meaning), _units(obx[6]), status, result_id, issues, where
-        )
+        result = Observation(id=result_id, status=_STATUSES[letter])
+        value, units = _value(obx, meaning), _units(obx[6])
+        found = observe(interpreter, meaning, value, units, result, issues, where)
         if not found:
             continue
         if time_ms not in by_time:
@@ -78,7 +77,7 @@ def read_order(
             version = ResultVersion("", result_id, letter in _PRELIMINARY)
             by_time[time_ms].versions.append(version)
     for results in by_time.values():
-        results.observations = settle(results.observations, issues, results.where)
+        reconcile_results(results, issues)
         if results.observations:
             parsed.facts.append(results)
 
@@ -102,7 +101,7 @@ def _objection(obx: Segment, letter: str) -> ParseIssue | None:
 def _identify(filler: str, meaning: Meaning, sub_id: str, time_ms: int) -> tuple[str | None, bool]:
     """A result's id within its encounter, and whether it holds whatever time the result has."""
     code = meaning.coding
-    repeats = BY_NAME[meaning.names[0]].bedside or code.system.lower() in words.MDC_SYSTEMS
+    repeats = BY_NAME[meaning.names[0]].bedside or code.system.lower() in terms.MDC_SYSTEMS
     if repeats and not filler:
         return None, False  # so that a deleted reading can be entered anew at the same time
     result_id = f"{filler[:100]}|{code.code[:80]}|{sub_id[:40]}"
@@ -111,15 +110,13 @@ def _identify(filler: str, meaning: Meaning, sub_id: str, time_ms: int) -> tuple
 
 
 def _context(order: Order, message: Message) -> Context:
-    specimen = words.SPECIMENS.get((first(order.spm[4]) or first(order.obr[15])).upper())
-    meaning = message.sender.interpreter.meaning
-    meanings = [meaning(_codings(obx[3]), words.BEDSIDE) for _, obx in order.results]
-    names = {found.target.name for found in meanings if isinstance(found, Meaning)}
-    laboratory = names.isdisjoint(_VITAL_SIGNS) and bool(
+    specimen = terms.SPECIMENS.get((first(order.spm[4]) or first(order.obr[15])).upper())
+    names = message.sender.interpreter.names(_codings(obx[3]) for _, obx in order.results)
+    laboratory = names.isdisjoint(VITAL_SIGNS) and bool(
         specimen
-        or names & _BLOOD_GAS
+        or names & BLOOD_GAS
         or first(order.obr[24]) in _LABORATORY_SECTIONS
-        or first(order.obr[4]) in words.BLOOD_GAS_PANELS
+        or first(order.obr[4]) in terms.BLOOD_GAS_PANELS
     )
     return Context(laboratory, specimen)
 
@@ -144,8 +141,8 @@ def _value(obx: Segment, meaning: Meaning) -> str:
     if "^" not in value or "~" in value:
         return text_of(value)
     parts = [text_of(part) for part in components(value, 4)]
-    if meaning.target.name == "AVPU":
-        return next((part for part in parts if part.lower() in words.AVPU_WORDS), parts[0])
+    if answers := terms.ANSWERS.get(meaning.target.name):
+        return next((part for part in parts if part.lower() in answers), parts[0] or parts[1])
     if obx[2] in _CODED:
         return parts[0] or parts[1]
     if obx[2] == "SN" or not parts[0].strip("<>="):

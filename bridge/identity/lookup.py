@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bridge.facts import Id, ParseIssue, Subject
+from bridge.facts import Id, Subject
 from bridge.identity.records import (
     Patient,
     PatientIndex,
@@ -13,7 +13,7 @@ from bridge.identity.records import (
 )
 from bridge.identity.visits import Visits
 from chart.clock import to_datetime
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 
 _SHARED_NUMBER = ParseIssue(
     "noted", "shared_visit_number", "another patient has this visit number: they are kept apart"

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from bridge.facts import (
     ParsedMessage,
-    ParseIssue,
     PatientUpdate,
     Results,
     ResultVersion,
@@ -24,7 +23,7 @@ from bridge.identity.records import (
 )
 from bridge.identity.visits import Event, Visits
 from chart.clock import DAY_MS, HOUR_MS, to_datetime
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 from chart.messages import MAX_TEXT_LENGTH, Observation, ObservationMessage
 
 _PER_MESSAGE = 100  # observations: far enough below the worker's limits whatever their ids
@@ -106,7 +105,7 @@ class _Resolver:
         return visit
 
     def _follow_versions(self, fact: Results, stay: Visit) -> None:
-        """Make a result that comes again, with another time or patient, replace its first version."""
+        """Make a result that comes again, with another time or patient, replace the first."""
         by_id: dict[str | None, list[Observation]] = {}
         for seen in fact.observations:
             by_id.setdefault(seen.id, []).append(seen)

@@ -3,10 +3,9 @@ from datetime import UTC, datetime
 import hl7
 import pytest
 
-from bridge.facts import ParseIssue
 from bridge.hl7.ack import acknowledge
 from bridge.hl7.message import MAX_SEGMENTS
-from chart.errors import UnusableError
+from chart.errors import ParseIssue, UnusableError
 from tests.bridge.feeds import (
     HR,
     LACTATE,

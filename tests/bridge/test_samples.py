@@ -49,7 +49,7 @@ def test_every_file_converts_to_events_that_the_worker_takes(test_data, zone):
         ("hl7v2/ms-ADT-A01-01*", "", "the value repeats"),
         ("hl7v2/ms-ADT-A06-01*", "HR=44.0", "date_only"),
         ("hl7v2/ms-LAB-ORU-*", "Hct=40.1 Hct=39.7", "g/l-1"),
-        ("hl7v2/ms-LRI*", "Hct=41.0 WBC=105.6 Platelets=210.0", "g/mL"),
+        ("hl7v2/ms-LRI*", "Hct=41.0 WBC=105.6 Platelets=210.0 Neutrophils=58.0", "g/mL"),
         ("hl7v2/ms-ORU-R01-RMGEAD*", "", "1554-5"),
         ("hl7v2/ms-ORU-R01-01*", "", "a link"),
         ("hl7v2/ipf-*MaximumRequest2*", "DBP=x MAP=100.0", "flagged"),
@@ -60,7 +60,7 @@ def test_every_file_converts_to_events_that_the_worker_takes(test_data, zone):
         ("hl7v2/simhospital-urea*", "Potassium=5.1 BUN=15.3 Creatinine=0.98", "not_production"),
         (
             "hl7v2/simhospital-vitals*",
-            "AVPU=0 FiO2=0.28 O2Flow=5.0 O2Sat=70.5 Temp=36.4 HR=122.7",
+            "AVPU=0.0 FiO2=0.28 O2Flow=5.0 O2Sat=70.5 Temp=36.4 HR=122.7",
             "inverted_pressure",
         ),
         ("fhir/*f202*", "*=x", ""),
@@ -77,7 +77,8 @@ def test_every_file_converts_to_events_that_the_worker_takes(test_data, zone):
         ("fhir/*average-blood*", "", "96608-5"),
         (
             "fhir/*ghp*",
-            "Hgb=17.6 Hct=55.0 Platelets=444.0 WBC=4.6 Potassium=4.2 Chloride=105.0 HCO3=26.0"
+            "Hgb=17.6 Hct=55.0 Platelets=444.0 WBC=4.6 Neutrophils=0.9"
+            " Potassium=4.2 Chloride=105.0 HCO3=26.0"
             " Glucose=133.0 BUN=13.2 Creatinine=1.02 Bilirubin_total=0.4 Bilirubin_direct=0.18"
             " Alkalinephos=108.0 AST=30.0 Calcium=9.5 Phosphate=4.6",
             "2756-5",

@@ -1,7 +1,8 @@
 import pytest
 
 from chart.errors import UnusableError
-from chart.variables import BY_LOINC, BY_NAME, VARIABLES, find_variable
+from chart.terminology import LOINC, Coding
+from chart.variables import BY_NAME, VARIABLES
 
 
 @pytest.mark.parametrize(
@@ -70,22 +71,17 @@ def test_a_trip_through_fahrenheit_changes_no_temperature():
 
 @pytest.mark.parametrize("code", ["HR", "hr", " Hr ", "8867-4", "147842"])
 def test_a_variable_is_found_by_name_or_code(code):
-    assert find_variable(code).name == "HR"
+    assert Coding.bare(code).standard_name == "HR"
 
 
 @pytest.mark.parametrize("code", ["1994-3", "2756-5", "8440-0", "6598-7", "4548-4", "150045"])
 def test_a_look_alike_code_is_not_taken_for_a_variable(code):
-    with pytest.raises(UnusableError):
-        find_variable(code)
-
-
-def test_the_shared_saturation_code_goes_by_its_source():
-    assert find_variable("2708-6").name == "O2Sat"
-    assert find_variable("2708-6", laboratory=True).name == "SaO2"
+    assert Coding.bare(code).standard_name is None
 
 
 def test_every_loinc_code_has_its_check_digit_and_one_variable():
-    assert len(BY_LOINC) == sum(len(variable.loinc.split()) for variable in VARIABLES)
-    for code in BY_LOINC:
+    listed = [code for variable in VARIABLES for code in variable.loinc.split()]
+    assert len(listed) == len(set(listed))
+    for code in LOINC:
         digits = [int(digit) for digit in reversed(code.replace("-", ""))]
         assert sum(digits[::2] + [sum(divmod(2 * d, 10)) for d in digits[1::2]]) % 10 == 0, code
