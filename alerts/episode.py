@@ -49,6 +49,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     source: Source = "model"
     escalated: bool = False
     paged_late: bool = False  # its readings were hours old, so the pager may have dropped it
+    amended: bool = False  # a reading from before it has since been corrected or retracted
     # The picture that the clinicians know of, which a further page must be worse than.
     paged_risk: float = 0.0
     scale: str | None = None  # the model and setting of that risk; None if from an older release
@@ -101,7 +102,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         if not self.open or self.rearmed:
             self.paged_risk, self.level, self.organs = 0, None, {}
         self.escalated, self.open, self.rearmed = self.open, True, False
-        self.source, self.paged_ms = source, time_ms
+        self.source, self.paged_ms, self.amended = source, time_ms, False
         self.low_since_ms = self.recovered_ms = self.dismissed_ms = self.void_until_ms = None
         self.take_as_paged(evidence.risk, evidence.finding, policy)
         return time_ms
@@ -188,7 +189,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
             self.dismiss(time_ms)
         elif alert.reason is None:
             self.open, self.escalated, self.source = True, alert.kind == "escalated", alert.source
-            self.paged_ms = self.supported_ms = time_ms
+            self.paged_ms, self.supported_ms, self.amended = time_ms, time_ms, False
             self.decided_ms, self.sequence = to_ms(alert.emitted_at or alert.time), alert.sequence
             self.paged_risk = max(alert.risk or 0, alert.threshold)
             # The readings just after a page complete its picture, so that is worked out again.

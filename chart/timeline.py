@@ -25,6 +25,7 @@ BURST_MS = 10 * MINUTE_MS
 BURST_READINGS = 5
 
 _BLANK_HOUR = array("f", [math.nan] * len(VARIABLES))
+_SCALES = [10**variable.decimals for variable in VARIABLES]
 
 
 class Reading(NamedTuple):
@@ -51,11 +52,13 @@ class Timeline:
         "_values",
         "_variables",
         "latest_values",
+        "removal_revision",
         "revision",
     )
 
     def __init__(self) -> None:
         self.revision = 0
+        self.removal_revision = -1  # the last that corrected or retracted a reading
         # What `latest` gives for each variable, however old, or NaN: a quick first look.
         self.latest_values = _BLANK_HOUR[:]
         self._times = array("q")
@@ -78,11 +81,6 @@ class Timeline:
     def size_bytes(self) -> int:
         """Roughly, spare room in the columns included."""
         return len(self._times) * (21 if self._results is None else 30) + 200 * len(self._removed)
-
-    @property
-    def removals(self) -> int:
-        """How many readings have been corrected or retracted."""
-        return len(self._removed)
 
     @property
     def oldest_hour(self) -> int:
@@ -127,7 +125,9 @@ class Timeline:
         if result and self._results is None:
             self._results = array("Q", [0]) * len(times)
         if comparator:
-            self._comparators[time_ms, variable, _stored(variable, value)] = comparator
+            self._comparators[time_ms, variable, round(value, VARIABLES[variable].decimals)] = (
+                comparator
+            )
         position = end = bisect_right(times, time_ms)
         # Values that share a time are kept sorted, so that their arrival order leaves no trace.
         start = bisect_left(times, time_ms, 0, end)
@@ -150,9 +150,10 @@ class Timeline:
 
         if hours_ahead:
             self._newest_hour = _BLANK_HOUR[:] if hours_ahead > 0 else None
-        self._note_latest(variable)
+        latest = self._values[self._representative(self._variables.rfind(variable))]
+        self.latest_values[variable] = latest
         if self._newest_hour is not None:
-            self._newest_hour[variable] = self.latest_values[variable]
+            self._newest_hour[variable] = latest
         return True
 
     def remove(self, reading: Reading) -> None:
@@ -165,7 +166,7 @@ class Timeline:
         for column in (self._times, self._variables, self._values, self._revisions, self._results):
             if column is not None:
                 del column[position]
-        self._newest_hour = None
+        self._newest_hour, self.removal_revision = None, self.revision
         self._note_latest(reading.variable)
 
     def latest(
@@ -174,9 +175,13 @@ class Timeline:
         """A variable's newest reading between two times, or the median of the burst it ends."""
         times = self._times
         start = 0 if since_ms is None else bisect_left(times, since_ms)
-        end = len(times) if until_ms is None else bisect_right(times, until_ms)
+        end = len(times) if until_ms is None else bisect_right(times, until_ms, start)
         newest = self._variables.rfind(variable, start, end)
         return None if newest < 0 else self._reading(self._representative(newest))
+
+    def has_since(self, variable: int, since_ms: int) -> bool:
+        newest = self._variables.rfind(variable)
+        return newest >= 0 and self._times[newest] >= since_ms
 
     def newest_first(self, variable: int, since_ms: int) -> Iterator[Reading]:
         start, end = self._first_from(since_ms), len(self._times)
@@ -275,10 +280,13 @@ class Timeline:
 
     def _reading(self, position: int) -> Reading:
         time_ms, variable = self._times[position], self._variables[position]
-        value = _stored(variable, self._values[position])
+        scale = _SCALES[variable]  # rounding undoes the error of keeping a value in 32 bits
+        value = round(self._values[position] * scale) / scale
         result = 0 if self._results is None else self._results[position]
-        comparator = self._comparators.get((time_ms, variable, value))
-        return Reading(time_ms, variable, value, result, comparator)
+        comparators = self._comparators
+        comparator = comparators.get((time_ms, variable, value)) if comparators else None
+        # In half the time that calling Reading takes.
+        return tuple.__new__(Reading, (time_ms, variable, value, result, comparator))
 
     def _summarise(self, start: int, end: int) -> array[float]:
         hour = _BLANK_HOUR[:]
@@ -290,20 +298,17 @@ class Timeline:
     def _representative(self, newest: int) -> int:
         """The position of the median of the burst that ends at `newest`: always a real reading."""
         times, values, variables = self._times, self._values, self._variables
-        start = bisect_left(times, times[newest] - BURST_MS, 0, newest)
-        position = variables.rfind(variables[newest], start, newest)
-        if position < 0:
+        variable, since_ms = variables[newest], times[newest] - BURST_MS
+        position = variables.rfind(variable, 0, newest)
+        if position < 0 or times[position] < since_ms:
             return newest
-        burst = [newest]
-        while position >= 0 and len(burst) < BURST_READINGS:
-            if times[position] != times[burst[-1]] or values[position] != values[burst[-1]]:
-                burst.append(position)
-            position = variables.rfind(variables[newest], start, position)
+        burst, last = [newest], newest
+        while position >= 0 and times[position] >= since_ms:
+            if times[position] != times[last] or values[position] != values[last]:
+                burst.append(last := position)
+                if len(burst) == BURST_READINGS:
+                    break
+            position = variables.rfind(variable, 0, position)
         if len(burst) % 2 == 0:
             burst.pop()
         return sorted(burst, key=values.__getitem__)[len(burst) // 2]
-
-
-def _stored(variable: int, value: float) -> float:
-    """Undo the error of keeping a value in 32 bits."""
-    return round(value, VARIABLES[variable].decimals)

@@ -1,11 +1,26 @@
 """Puts signs of inflammation and failing organs together into the screen's two levels."""
 
 from collections.abc import Collection
+from operator import attrgetter
 from typing import NamedTuple
 
 from alerts.record import ScreenLevel
-from alerts.screen import organs
-from alerts.screen.organs import HR, LACTATE, SBP, Criterion, Organ
+from alerts.screen.organs import (
+    BEDSIDE,
+    HIGH_LACTATE,
+    HR,
+    LACTATE,
+    PERFUSION,
+    PRESSURE,
+    SBP,
+    TESTS,
+    Criterion,
+    Organ,
+    abnormal,
+    if_new,
+    may_be_low_pressure,
+    was_low_pressure,
+)
 from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from chart.events import CareSetting
 from chart.scores import SIRS_BREATHS, SIRS_PULSE, SIRS_TEMPERATURES, SIRS_WHITE_CELLS
@@ -26,6 +41,12 @@ _LATE_TEST_MS = 12 * HOUR_MS  # a result this old still counts with the signs of
 _AROUND_DRAW_MS = 30 * MINUTE_MS  # on arrival, blood is often drawn before vital signs are charted
 _COLD, _FEVER = SIRS_TEMPERATURES
 _FEW_CELLS, _MANY_CELLS = SIRS_WHITE_CELLS
+_NO_SIGN = (  # the temperature comes first, and the white cells last
+    (TEMP, _COLD, _FEVER - 0.05),
+    (HR, 0, SIRS_PULSE),
+    (RESP, 0, SIRS_BREATHS),
+    (WBC, _FEW_CELLS, _MANY_CELLS),
+)
 _NEUTROPENIC = {NEUTROPHILS: 0.5, WBC: 1.0}  # white cells stand in where there is no differential
 _NEUTROPENIA_MS = 2 * DAY_MS
 _SHOCK_LACTATE = 4
@@ -48,38 +69,35 @@ class Finding(NamedTuple):
 
 
 def screen(
-    timeline: Timeline, setting: CareSetting, levels: Collection[ScreenLevel]
+    timeline: Timeline, setting: CareSetting, levels: Collection[ScreenLevel], late: bool = False
 ) -> Finding | None:
-    """The highest of `levels` that the chart meets at its newest time."""
+    """The highest of `levels` that the chart meets at its newest time.
+
+    If a result may have come `late`, tests are also put with the signs of their own time.
+    """
     # This runs for every event, so the common answers come from a look at the values alone.
-    values = timeline.latest_values
-    shock_only = "sepsis" not in levels
-    if (
-        shock_only
-        and setting == "icu"
-        and not (values[LACTATE] > 2 or values[SBP] < _COLLAPSED_SBP)
+    values, shock_only = timeline.latest_values, "sepsis" not in levels
+    if shock_only and not (
+        values[LACTATE] >= _SHOCK_LACTATE
+        or values[SBP] < _COLLAPSED_SBP
+        or ((setting != "icu" or values[LACTATE] >= HIGH_LACTATE) and may_be_low_pressure(values))
     ):
         return None
-    temperature = values[TEMP]
-    if not (
-        values[HR] > SIRS_PULSE
-        or values[RESP] > SIRS_BREATHS
-        or temperature >= _FEVER
-        or temperature < _COLD
-    ):
-        return None
-    now_ms = timeline.newest_ms
-    assert now_ms is not None
-    failing, signs = _failing_with_signs(timeline, now_ms, shock_only)
+    temperature, cells = values[TEMP], values[WBC]
+    if not (late or temperature >= _FEVER):
+        count = (values[HR] > SIRS_PULSE) + (values[RESP] > SIRS_BREATHS) + (temperature < _COLD)
+        if count + (cells < _FEW_CELLS or cells > _MANY_CELLS) < 2:
+            return None
+    failing, signs = _failing_with_signs(timeline, shock_only, late)
     if not failing:
         return None
     is_shock = "shock" in levels and _is_shock(timeline, setting, failing, signs)
     if shock_only and not is_shock:
         return None
-    worst_first = sorted(failing.values(), key=lambda met: -met.severity)
-    cited = {met.reading.variable for met in worst_first}
-    inflammation = [Criterion(sign) for sign in signs if sign.variable not in cited]
-    return Finding("shock" if is_shock else "sepsis", (*worst_first, *inflammation))
+    criteria = sorted(failing.values(), key=attrgetter("severity"), reverse=True)
+    neutropenia = failing.get("neutropenia")
+    criteria += [Criterion(s) for s in signs if not (neutropenia and s == neutropenia.reading)]
+    return Finding("shock" if is_shock else "sepsis", tuple(criteria))
 
 
 def still_failing(
@@ -90,54 +108,53 @@ def still_failing(
     An organ that was paged for is judged with no baseline: by now the illness would be its own.
     """
     now_ms = timeline.newest_ms or 0
-    has_sign = any(sign.variable != WBC for sign in _signs(timeline, now_ms))
-    paged_rules = [rule for rule in organs.BEDSIDE + organs.TESTS if rule.organ in paged_for]
-    for rule, reading in organs.abnormal(timeline, paged_rules, now_ms - DAY_MS):
-        if has_sign or (rule in organs.BEDSIDE and rule.severity(reading.value) >= 1):
+    has_sign = _has_vital_sign(_signs(timeline, now_ms))
+    paged_rules = [rule for rule in BEDSIDE + TESTS if rule.organ in paged_for]
+    for rule, reading in abnormal(timeline, paged_rules, now_ms - DAY_MS):
+        if has_sign or (rule in BEDSIDE and rule.severity(reading.value) >= 1):
             return True
-    bedside = organs.abnormal(timeline, organs.BEDSIDE, now_ms - _WINDOW_MS)
-    return "sepsis" in levels and any(organs.if_new(timeline, *found) for found in bedside)
+    bedside = abnormal(timeline, BEDSIDE, now_ms - _WINDOW_MS)
+    return "sepsis" in levels and any(if_new(timeline, *found) for found in bedside)
 
 
 def _failing_with_signs(
-    timeline: Timeline, now_ms: int, shock_only: bool
+    timeline: Timeline, shock_only: bool, late: bool
 ) -> tuple[dict[Organ, Criterion], list[Reading]]:
     """The newly failing organs that go with signs of inflammation, and those signs."""
-    tests = organs.PERFUSION if shock_only else organs.TESTS
-    suspects = organs.abnormal(timeline, tests, now_ms - _LATE_TEST_MS)
-    values = timeline.latest_values
-    if _could_be_inflamed(values[HR], values[RESP], values[TEMP], values[WBC]):
-        bedside = organs.PRESSURE if shock_only else organs.BEDSIDE
-        suspects += organs.abnormal(timeline, bedside, now_ms - _WINDOW_MS)
+    now_ms = timeline.newest_ms or 0
+    since_ms = now_ms - _WINDOW_MS
+    tests, bedside = (PERFUSION, PRESSURE) if shock_only else (TESTS, BEDSIDE)
+    suspects = abnormal(timeline, bedside, since_ms)
+    suspects += abnormal(timeline, tests, now_ms - _LATE_TEST_MS if late else since_ms)
     neutropenia = None if shock_only else _neutropenia(timeline, now_ms)
     if not suspects and not neutropenia:
         return {}, []
     signs = signs_now = _signs(timeline, now_ms)
-    if all(sign.variable == WBC for sign in signs_now):
+    if not _has_vital_sign(signs_now):
         return {}, []
     is_inflamed = _is_inflamed(signs_now)
     failing: dict[Organ, Criterion] = {}
     for rule, reading in suspects:
-        counts_now = is_inflamed and now_ms - reading.time_ms <= _WINDOW_MS
-        if not (counts_now or rule in tests) or not (met := organs.if_new(timeline, rule, reading)):
-            continue
-        if not counts_now:
-            signs_then = _signs(timeline, min(now_ms, reading.time_ms + _AROUND_DRAW_MS))
-            if not _is_inflamed(signs_then):
+        its_signs = signs
+        if not (is_inflamed and reading.time_ms >= since_ms):
+            if not (late and rule in tests):
                 continue
-            signs = signs_now if is_inflamed else signs_then
-        # The first rule of an organ is the one that a nurse would quote.
-        first = failing.setdefault(rule.organ, met)
-        if met.severity > first.severity:
-            failing[rule.organ] = first._replace(severity=met.severity)
-    if neutropenia and any(sign.variable == TEMP for sign in signs_now):
+            its_signs = _signs(timeline, min(now_ms, reading.time_ms + _AROUND_DRAW_MS))
+            if not _is_inflamed(its_signs):
+                continue
+        if met := if_new(timeline, rule, reading):
+            signs = signs_now if is_inflamed else its_signs
+            # The first rule of an organ is the one that a nurse would quote.
+            first = failing.setdefault(rule.organ, met)
+            if met.severity > first.severity:
+                failing[rule.organ] = first._replace(severity=met.severity)
+    if neutropenia and is_inflamed and signs_now[0].variable == TEMP:
         failing["neutropenia"] = Criterion(neutropenia, "neutropenia")
     return failing, signs
 
 
-def _could_be_inflamed(pulse: float, breaths: float, temperature: float, cells: float) -> bool:
-    count = (pulse > SIRS_PULSE) + (breaths > SIRS_BREATHS) + (temperature < _COLD)
-    return temperature >= _FEVER or count + (cells < _FEW_CELLS or cells > _MANY_CELLS) >= 2
+def _has_vital_sign(signs: list[Reading]) -> bool:
+    return bool(signs) and signs[0].variable != WBC
 
 
 def _is_inflamed(signs: list[Reading]) -> bool:
@@ -147,19 +164,13 @@ def _is_inflamed(signs: list[Reading]) -> bool:
 
 def _signs(timeline: Timeline, time_ms: int) -> list[Reading]:
     """The SIRS signs among the latest values of the six hours up to a time."""
-    temperature, pulse, breaths, cells = (
-        timeline.latest(variable, time_ms - _WINDOW_MS, time_ms)
-        for variable in (TEMP, HR, RESP, WBC)
-    )
-    signs = []
-    if temperature and not _COLD <= temperature.value < _FEVER:
-        signs.append(temperature)
-    if pulse and pulse.value > SIRS_PULSE:
-        signs.append(pulse)
-    if breaths and breaths.value > SIRS_BREATHS:
-        signs.append(breaths)
-    if cells and not _FEW_CELLS <= cells.value <= _MANY_CELLS:
-        signs.append(cells)
+    is_now, signs = time_ms == timeline.newest_ms, []
+    for variable, low, high in _NO_SIGN:
+        if is_now and low <= timeline.latest_values[variable] <= high:
+            continue
+        reading = timeline.latest(variable, time_ms - _WINDOW_MS, None if is_now else time_ms)
+        if reading and not low <= reading.value <= high:
+            signs.append(reading)
     return signs
 
 
@@ -185,4 +196,4 @@ def _is_shock(
     if setting == "icu" and lactate is None and not timeline.latest_values[SBP] < _COLLAPSED_SBP:
         return False  # sedation alone keeps many a pressure low there
     time_ms = pressure.reading.time_ms
-    return organs.was_low_pressure(timeline, time_ms - _WINDOW_MS, time_ms - _STAYS_LOW_MS)
+    return was_low_pressure(timeline, time_ms - _WINDOW_MS, time_ms - _STAYS_LOW_MS)

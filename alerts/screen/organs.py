@@ -1,6 +1,6 @@
 """When an organ is failing, and whether that is new for this patient."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -14,6 +14,9 @@ Organ = Literal[
 ]
 
 HR, SBP, MAP, DBP, LACTATE = (BY_NAME[name].id for name in ("HR", "SBP", "MAP", "DBP", "Lactate"))
+
+HIGH_LACTATE = 2
+_LOW_SBP, _LOW_MAP = 90, 65
 
 # A value is the patient's own only once it has stood this long.
 _SETTLED_MS = 12 * HOUR_MS
@@ -38,7 +41,7 @@ class Criterion(NamedTuple):
     mean_pressure: float | None = None  # where it was derived, and `reading` is the diastolic
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Rule:
     organ: Organ
     variable: int
@@ -46,6 +49,7 @@ class Rule:
     step: float  # a change that makes it much worse; negative where low values are bad
     margin: float = 0  # the least change from a bedside baseline that counts
     is_score: bool = False  # any change from a normal baseline counts
+    slack: float = 0  # none for a test, whose value at the limit may carry a comparator
 
     def severity(self, value: float) -> float:
         return (value - self.limit) / self.step
@@ -59,15 +63,16 @@ class Rule:
 
 def _rule(organ: Organ, name: str, limit: float, step: float, margin: float = 0) -> Rule:
     is_score = organ == "mind" or name in _AIR_BY_NAME
-    return Rule(organ, BY_NAME[name].id, limit, step, margin, is_score)
+    slack = 1e-9 if BY_NAME[name].bedside else 0
+    return Rule(organ, BY_NAME[name].id, limit, step, margin, is_score, slack)
 
 
 _AIR_BY_NAME = {"O2Flow": 0.0, "FiO2": 0.21, "OnOxygen": 0.0}
 _AIR = {BY_NAME[name].id: value for name, value in _AIR_BY_NAME.items()}
 
 PRESSURE = (
-    _rule("pressure", "SBP", limit=90, step=-20, margin=10),
-    _rule("pressure", "MAP", limit=65, step=-15, margin=8),
+    _rule("pressure", "SBP", limit=_LOW_SBP, step=-20, margin=10),
+    _rule("pressure", "MAP", limit=_LOW_MAP, step=-15, margin=8),
 )
 BEDSIDE = (
     *PRESSURE,
@@ -78,7 +83,7 @@ BEDSIDE = (
     _rule("oxygen", "OnOxygen", limit=0, step=4, margin=1),
     _rule("oxygen", "O2Sat", limit=90, step=-10, margin=4),
 )
-PERFUSION = (_rule("lactate", "Lactate", limit=2, step=4),)
+PERFUSION = (_rule("lactate", "Lactate", limit=HIGH_LACTATE, step=4),)
 TESTS = (
     *PERFUSION,
     _rule("kidney", "Creatinine", limit=1.2, step=2),
@@ -95,9 +100,9 @@ def abnormal(
     for rule in rules:
         variable = rule.variable
         if variable == MAP:
-            if not (values[MAP] <= rule.limit or values[SBP] + 2 * values[DBP] < 3 * rule.limit):
+            if not _may_be_low_mean(values):
                 continue
-        elif not (values[variable] - rule.limit) * rule.step >= 0:
+        elif not (values[variable] - rule.limit) * rule.step >= rule.slack:
             continue
         reading = _latest(timeline, variable, since_ms)
         if reading is None or not rule.is_abnormal(reading):
@@ -125,6 +130,14 @@ def if_new(timeline: Timeline, rule: Rule, reading: Reading) -> Criterion | None
     return Criterion(reading, rule.organ, severity, baseline)
 
 
+def may_be_low_pressure(values: Sequence[float]) -> bool:
+    return values[SBP] < _LOW_SBP or _may_be_low_mean(values)
+
+
+def _may_be_low_mean(values: Sequence[float]) -> bool:
+    return values[MAP] < _LOW_MAP or values[SBP] + 2 * values[DBP] < 3 * _LOW_MAP
+
+
 def was_low_pressure(timeline: Timeline, since_ms: int, until_ms: int) -> bool:
     readings = ((rule, _latest(timeline, rule.variable, since_ms, until_ms)) for rule in PRESSURE)
     return any(reading and rule.is_abnormal(reading) for rule, reading in readings)
@@ -135,7 +148,9 @@ def _latest(
 ) -> Reading | None:
     """As the timeline's, but mean pressure is derived where the newest set came without one."""
     sent = timeline.latest(variable, since_ms, until_ms)
-    if variable != MAP or (diastolic := timeline.latest(DBP, since_ms, until_ms)) is None:
+    if variable != MAP or (sent and not timeline.has_since(DBP, sent.time_ms + _SAME_CUFF_MS)):
+        return sent
+    if (diastolic := timeline.latest(DBP, since_ms, until_ms)) is None:
         return sent
     if sent and diastolic.time_ms - sent.time_ms <= _SAME_CUFF_MS:
         return sent
@@ -147,7 +162,8 @@ def _latest(
 
 def _is_back_on_air(timeline: Timeline, given: Reading) -> bool:
     """Oxygen is charted in three ways, and the newest of them decides."""
-    later = (timeline.latest(variable, given.time_ms + 1) for variable in _AIR)
+    since_ms = given.time_ms + 1
+    later = (timeline.latest(v, since_ms) for v in _AIR if timeline.has_since(v, since_ms))
     newest = max(filter(None, later), default=None)
     return newest is not None and newest.value <= _AIR[newest.variable]
 

@@ -5,8 +5,8 @@ stood just after it.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from alerts.screen import Finding, screen
@@ -23,7 +23,7 @@ from stream.engine.encounter import (
 from stream.engine.rules import RuleBook
 
 
-class Step(NamedTuple):
+class Step(Struct, gc=False):
     event: HistoryEvent  # under the encounter that it reached
     encounter: Encounter
     situation: Situation
@@ -31,8 +31,9 @@ class Step(NamedTuple):
     time_ms: int  # the event's, but never after its receipt
     changed_from_ms: int | None  # the earliest time whose readings it changed
     withdrew: bool  # it corrected or retracted a reading
-    revisions: tuple[int, int]  # the timeline's, before and after
-    newest_ms: int | None  # the timeline's
+    earlier_revision: int  # the timeline's before the event, and after it
+    revision: int
+    newest_ms: int | None
     queued: bool  # a risk will come for it
     rescored: bool  # it changed something that the risk depends on
     measured_ms: int | None  # the newest reading that the model reads, if it was rescored
@@ -68,18 +69,15 @@ def _enter(event: HistoryEvent, encounter: Encounter, book: RuleBook, scorer: Sc
     time_ms, received_ms = event.time_ms, event.received_ms
     if received_ms is not None and received_ms < time_ms:
         time_ms = received_ms
-    revision, removals, setting, beginning = (
-        timeline.revision,
-        timeline.removals,
-        state.setting,
-        None,
-    )
+    revision, setting, beginning = timeline.revision, state.setting, None
 
     if type(event) is Measurements:
         changed_from_ms = encounter.chart.apply(event)
         if event.ward or event.bed or event.patient_id or event.setting:
+            known = state.ward, state.bed, state.patient_id, state.sent_setting
             beginning = state.note_whereabouts(event, time_ms)
-            situation = None
+            if known != (state.ward, state.bed, state.patient_id, state.sent_setting):
+                situation = None
     else:
         changed_from_ms, situation = encounter.add_to_chart(event), None
         if isinstance(event, AdtEvent):
@@ -90,36 +88,37 @@ def _enter(event: HistoryEvent, encounter: Encounter, book: RuleBook, scorer: Sc
         situation = encounter.situate(book)
 
     rules, newest_ms = situation.rules, timeline.newest_ms
-    inputs, withdrew = rules.scale.inputs, timeline.removals != removals
-    rescored = (
-        type(event) is not Measurements
-        or (changed_from_ms is not None and not inputs.isdisjoint(event.variables))
-        or withdrew
-        or rules.setting != setting
-    )
+    inputs, withdrew = rules.scale.inputs, timeline.removal_revision > revision
+    measured_ms, rescored = None, True
+    if type(event) is not Measurements or withdrew or rules.setting != setting:
+        measured_ms = timeline.newest_of(inputs)
+    elif changed_from_ms is None or inputs.isdisjoint(event.variables):
+        rescored = False
+    elif changed_from_ms == newest_ms and event.details is None:
+        measured_ms = newest_ms
+    else:
+        measured_ms = timeline.newest_of(inputs)
     queued = newest_ms is not None and (rescored or changed_from_ms is not None)
     if queued:
         scorer.queue(timeline, changed_from_ms, rules.setting, situation.age)
     elif withdrew:
         scorer.forget(timeline)
-    # In half the time that calling Step takes.
-    return tuple.__new__(
-        Step,
-        (
-            event,
-            encounter,
-            situation,
-            beginning,
-            time_ms,
-            changed_from_ms,
-            withdrew,
-            (revision, timeline.revision),
-            newest_ms,
-            queued,
-            rescored,
-            timeline.newest_of(inputs) if rescored else None,
-            screen(timeline, rules.setting, rules.levels),
-        ),
+    late = withdrew or (changed_from_ms is not None and changed_from_ms != newest_ms)
+    return Step(
+        event,
+        encounter,
+        situation,
+        beginning,
+        time_ms,
+        changed_from_ms,
+        withdrew,
+        revision,
+        timeline.revision,
+        newest_ms,
+        queued,
+        rescored,
+        measured_ms,
+        screen(timeline, rules.setting, rules.levels, late),
     )
 
 

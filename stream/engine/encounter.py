@@ -1,7 +1,7 @@
 """An encounter: where it stands, which is stored, and its chart, which history rebuilds."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -212,7 +212,7 @@ class MergeEvent(Struct, tag=2, array_like=True, forbid_unknown_fields=True):
 HistoryEvent = Measurements | AdtEvent | MergeEvent | NotSepsisEvent
 
 
-class Situation(NamedTuple):
+class Situation(Struct, frozen=True, gc=False):
     """Who and where a patient was at one event. The state has moved on by the time it is scored."""
 
     book: RuleBook

@@ -163,5 +163,5 @@ def _advance(state: EncounterState, step: Step) -> int:
 
 def _subject(step: Step) -> Subject:
     since_ms = (step.newest_ms or 0) - EXPLAINED_MS
-    timeline = step.encounter.chart.timeline.as_of(step.revisions[1], since_ms)
+    timeline = step.encounter.chart.timeline.as_of(step.revision, since_ms)
     return Subject(timeline, step.situation.rules.setting, step.situation.age)

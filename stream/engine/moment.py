@@ -61,7 +61,7 @@ class Moment:
 
     def chart(self, span_ms: int = LOOK_BACK_MS) -> Timeline:
         """The timeline just after the event, for a reader that looks back no further than this."""
-        timeline, revision = self.step.encounter.chart.timeline, self.step.revisions[1]
+        timeline, revision = self.step.encounter.chart.timeline, self.step.revision
         if timeline.revision == revision:
             return timeline
         return timeline.as_of(revision, (self.step.newest_ms or 0) - span_ms)
@@ -72,13 +72,14 @@ class Moment:
         """The risk and the finding of the chart before or after the event, up to a time."""
         timeline = self.step.encounter.chart.timeline
         since_ms = (until_ms or self.step.newest_ms or 0) - LOOK_BACK_MS
-        past = timeline.as_of(self.step.revisions[not before], since_ms, until_ms)
+        revision = self.step.earlier_revision if before else self.step.revision
+        past = timeline.as_of(revision, since_ms, until_ms)
         if not past:
             return 0, None
         self._scorer.queue(past, None, rules.setting, self.step.situation.age)
         (risk,) = self._scorer.run()
         self._scorer.forget(past)
-        return risk, screen(past, rules.setting, rules.levels)
+        return risk, screen(past, rules.setting, rules.levels, late=True)
 
     def send(self, kind: Kind, time_ms: int, reason: ClearReason | None = None) -> None:
         state, situation, scale = self.state, self.step.situation, self.rules.scale

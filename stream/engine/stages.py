@@ -70,6 +70,7 @@ def withdraw(moment: Moment) -> None:
     episode, step, rules = moment.state.episode, moment.step, moment.rules
     if not (step.withdrew and episode.open):
         return
+    episode.amended |= (step.changed_from_ms or 0) <= (episode.paged_ms or 0)
     if episode.level:
         episode.take_back(moment.judge(rules, before=True)[1], step.finding)
     raised_ms, ward, setting = episode.raised or (episode.paged_ms, None, None)

@@ -201,6 +201,7 @@ class TestWithdrawal:
     def test_it_stays_if_later_readings_bore_it_out(self):
         messages = [*sets([0, 1], self.FEVER), vitals("A", 2, WELL), amend(0, "retracted", Temp=39)]
         assert story(messages) == [("raised", 0)]
+        assert state_of(messages).episode.amended
 
     def test_it_stays_if_the_reading_made_no_difference(self):
         messages = [vitals("A", 0, self.FEVER), vitals("A", 1, WELL), amend(0, "corrected", DBP=70)]
