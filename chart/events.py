@@ -72,4 +72,5 @@ class NotSepsisEvent(Struct, tag=3, array_like=True, forbid_unknown_fields=True,
     received_ms: int | None = None
 
 
-Event = Measurements | AdtEvent
+Event = Measurements | AdtEvent  # what a feed sends
+InputEvent = Event | NotSepsisEvent

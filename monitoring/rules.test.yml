@@ -31,14 +31,16 @@ tests:
       - expr: 'count(ALERTS{alertname="SepsisRedisFilling",alertstate="firing"})'
         eval_time: 16m
         exp_samples: [{ value: 1 }]
-  - name: only the variable that has drifted is named
+  - name: only the variable and setting that have drifted are named
     interval: 1m
     input_series:
-      - { series: 'sepsis_drift_samples_total{variable="Temp",band="over"}', values: "0+6x180" }
-      - { series: 'sepsis_drift_samples_total{variable="Temp",band="within"}', values: "0+4x180" }
-      - { series: 'sepsis_drift_samples_total{variable="HR",band="over"}', values: "0+1x180" }
-      - { series: 'sepsis_drift_samples_total{variable="HR",band="within"}', values: "0+9x180" }
+      - { series: 'sepsis_drift_samples_total{setting="ward",variable="Temp",band="over"}', values: "0+6x180" }
+      - { series: 'sepsis_drift_samples_total{setting="ward",variable="Temp",band="within"}', values: "0+4x180" }
+      - { series: 'sepsis_drift_samples_total{setting="ward",variable="HR",band="over"}', values: "0+1x180" }
+      - { series: 'sepsis_drift_samples_total{setting="ward",variable="HR",band="within"}', values: "0+9x180" }
+      - series: 'sepsis_drift_samples_total{setting="icu",variable="Temp",band="within"}'
+        values: "0+90x180"
     promql_expr_test:
-      - expr: 'count by (variable) (ALERTS{alertname="SepsisDrift",alertstate="firing"})'
+      - expr: 'count by (setting, variable) (ALERTS{alertname="SepsisDrift",alertstate="firing"})'
         eval_time: 3h
-        exp_samples: [{ labels: '{variable="Temp"}', value: 1 }]
+        exp_samples: [{ labels: '{setting="ward",variable="Temp"}', value: 1 }]

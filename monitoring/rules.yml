@@ -57,13 +57,15 @@ groups:
         annotations: { summary: "Alerts come at three times last week's rate." }
       - alert: SepsisDrift
         expr: >-
-          sum by (variable, band) (increase(sepsis_drift_samples_total{band!="within"}[1d]))
-          / on (variable) group_left ()
-          (sum by (variable) (increase(sepsis_drift_samples_total[1d])) > 200) > 0.35
+          sum by (setting, variable, band) (increase(sepsis_drift_samples_total{band!="within"}[1d]))
+          / on (setting, variable) group_left ()
+          (sum by (setting, variable) (increase(sepsis_drift_samples_total[1d])) > 200) > 0.35
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: "Over 35% of {{ $labels.variable }} is {{ $labels.band }} its training range."
+          summary: >-
+            Over 35% of {{ $labels.variable }} is {{ $labels.band }} its training range
+            in the {{ $labels.setting }} setting.
       - alert: SepsisBridgeRefusing
         expr: sum(increase(sepsis_bridge_messages_total{outcome=~"refused|unavailable"}[15m])) > 10
         labels: { severity: warning }

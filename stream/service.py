@@ -5,6 +5,7 @@ import gc
 
 import structlog
 
+from alerts.site import read_site_policy
 from model.folder import load_model
 from stream.board.server import worker_application
 from stream.board.settings import BoardSettings
@@ -26,14 +27,16 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
     try:
         if address is not None:
             settings.check_bind(address[0])
+        site = read_site_policy(settings.policy)
         model = load_model(settings.model)
         engine = build_engine(model, settings.device, cache_bytes=settings.cache_mb << 20)
+        engine.site = site
         store = RedisStore(settings)
         application = worker_application(settings, engine)
     except ValueError as error:
         raise CannotRunError(str(error)) from None
     health = Health()
-    metrics = Metrics(settings, model, health)
+    metrics = Metrics(settings, model, site.name, health)
     if address is not None:
         application.add_routes(health.routes())
         (host, port), tls = address, settings.board_tls()
@@ -44,6 +47,12 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
     # A full collection walks every cached chart, and the engine makes no cycles worth that.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
-    log.info("started", model=model.name, namespace=settings.namespace, kafka=settings.kafka)
+    log.info(
+        "started",
+        model=model.name,
+        policy=site.name,
+        namespace=settings.namespace,
+        kafka=settings.kafka,
+    )
     await Worker(settings, engine, store, metrics, health).run(stop_wanted)
     log.info("stopped")

@@ -16,6 +16,10 @@ def audit(
         list[Path] | None,
         typer.Option(help="A model folder that scored this stay, beside SEPSIS_MODEL. Repeatable."),
     ] = None,
+    policy: Annotated[
+        list[Path] | None,
+        typer.Option(help="A policy file that held during it, beside SEPSIS_POLICY. Repeatable."),
+    ] = None,
 ) -> None:
     """Score an encounter's stored history again, in arrival order, and compare the results.
 
@@ -23,6 +27,7 @@ def audit(
     """
     import msgspec
 
+    from alerts.site import read_site_policy
     from stream.audit.reproduction import reproduce
     from stream.engine.loading import open_engine
     from stream.runtime.errors import CannotRunError, StoreUnavailableError
@@ -31,13 +36,14 @@ def audit(
 
     settings = read_settings(Settings)
     try:
+        sites = [read_site_policy(path) for path in [settings.policy, *(policy or ())]]
         store = RedisStore(settings)
         store.check()
         stored = store.load([encounter_id]).get(encounter_id)
         if stored is None or not stored.entries:
             raise ValueError("no history is stored under that id; it may have expired")
         engines = [open_engine(folder, "cpu") for folder in [settings.model, *(model or ())]]
-        result = reproduce(stored.entries, engines)
+        result = reproduce(stored.entries, engines, sites)
     except StoreUnavailableError as error:
         sys.exit(f"Cannot read Redis: {error}")
     except (ValueError, CannotRunError) as error:

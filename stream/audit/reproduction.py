@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from alerts.record import Alert
+from alerts.site import SitePolicy
 from chart.clock import to_datetime
 from chart.events import ANY_VARIABLE, PLAIN, AdtEvent, Measurements, NotSepsisEvent
 from chart.variables import VARIABLES
@@ -27,10 +28,17 @@ class Reproduction:
     differing_alerts: int = 0
 
 
-def reproduce(entries: Sequence[Entry], engines: Sequence[Engine]) -> Reproduction:
+def reproduce(
+    entries: Sequence[Entry], engines: Sequence[Engine], sites: Sequence[SitePolicy]
+) -> Reproduction:
     by_model = {engine.model_name: engine for engine in engines}
     if missing := {entry.model for entry in entries} - by_model.keys():
         raise ValueError(f"it was scored by {', '.join(missing)}; give that folder with --model")
+    by_policy = {site.name: site for site in (SitePolicy(), *sites)}
+    if missing := {entry.policy for entry in entries} - by_policy.keys():
+        raise ValueError(
+            f"it was under the policy {', '.join(missing)}; give that file with --policy"
+        )
     result = Reproduction()
     encounters: dict[str, Encounter] = {}
     alerts: list[Alert] = []
@@ -42,6 +50,7 @@ def reproduce(entries: Sequence[Entry], engines: Sequence[Engine]) -> Reproducti
         if engine is not by_model[entry.model]:
             engine = by_model[entry.model]
             engine.scorer.reset()
+        engine.site = by_policy[entry.policy]
         for sequence, (event, stored_risk) in enumerate(
             zip(entry.events, entry.risks, strict=True), entry.first
         ):
@@ -52,7 +61,12 @@ def reproduce(entries: Sequence[Entry], engines: Sequence[Engine]) -> Reproducti
             alerts += decided
             risk = outcome.risks[0]
             result.differing_risks += not _agree(risk, stored_risk)
-            scores = {"model": entry.model, "stored_risk": stored_risk, "risk": risk}
+            scores = {
+                "model": entry.model,
+                "policy": entry.policy,
+                "stored_risk": stored_risk,
+                "risk": risk,
+            }
             result.steps.append(
                 {"sequence": sequence} | _describe(event) | scores | {"alerts": decided}
             )
@@ -60,7 +74,8 @@ def reproduce(entries: Sequence[Entry], engines: Sequence[Engine]) -> Reproducti
             result.steps[-1]["alerts"] = entry.alerts
             result.inherited_alerts += len(entry.alerts)
         if (state := entry.checkpoint) is not None:
-            encounters[state.encounter_id].state = state
+            encounter = encounters[state.encounter_id]
+            encounter.state, encounter.situation = state, None
     stored = _decisions([alert for entry in entries[inherited:] for alert in entry.alerts])
     result.stored_alerts = len(stored)
     reproduced = _decisions(alerts)
@@ -81,8 +96,8 @@ def _decisions(alerts: Sequence[Alert]) -> set[str]:
 
 def _describe(event: HistoryEvent) -> dict[str, Any]:
     described: dict[str, Any] = {"time": to_datetime(event.time_ms)}
-    if received_ms := getattr(event, "received_ms", None):
-        described["received"] = to_datetime(received_ms)
+    if event.received_ms is not None:
+        described["received"] = to_datetime(event.received_ms)
     if isinstance(event, Measurements):
         details = event.details or [PLAIN] * len(event.variables)
         described["observations"] = [
@@ -94,7 +109,9 @@ def _describe(event: HistoryEvent) -> dict[str, Any]:
             }
             for variable, value, detail in zip(event.variables, event.values, details, strict=True)
         ]
-    elif isinstance(event, AdtEvent | NotSepsisEvent):
+    elif isinstance(event, NotSepsisEvent):
+        described |= {"action": "not_sepsis", "episode_id": event.episode_id}
+    elif isinstance(event, AdtEvent):
         described |= {k: v for k, v in asdict(event).items() if v is not None and k[-3:] != "_ms"}
     else:
         described["merged_from"] = event.source.encounter_id

@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     redis_sentinel_password: SecretStr | None = None
     namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "sepsis"
     model: DirectoryPath | None = None
+    policy: FilePath | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cache_mb: Annotated[int, Field(ge=1)] = 768
     idle_days: Annotated[float, Field(gt=0)] = 30

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 from msgspec import Struct
 
-from alerts.record import Alert
+from alerts.record import DEFAULT_POLICY, Alert
 from chart.events import ANY_VARIABLE, Measurements
 from chart.variables import VARIABLES
 from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
@@ -32,6 +32,7 @@ class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
     risks: list[float | None]
     alerts: list[Alert] = []
     first: int = 0  # the first event's sequence number, which counts from the encounter's start
+    policy: str = DEFAULT_POLICY  # the name of the site's
     checkpoint: EncounterState | None = None  # the state after it, if other rules decided that
 
     @property

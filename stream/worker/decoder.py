@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 from aiokafka import ConsumerRecord
 
+from alerts.answers import Answer, decode_answer, ending_event
 from chart.clock import DAY_MS, MINUTE_MS, now_ms
 from chart.errors import UnusableError
-from chart.events import Event
+from chart.events import Event, InputEvent
 from chart.messages import (
     MAX_ADT_AGE_MS,
     MAX_AHEAD_MS,
@@ -32,7 +33,8 @@ _LISTED_PROBLEMS = 50
 
 @dataclass
 class Decoded:
-    events: list[Event] = field(default_factory=list)
+    events: list[InputEvent] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
     rejections: list[Message] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     unused: deque[tuple[ConsumerRecord, str]] = field(  # wholly rejected, and why
@@ -52,6 +54,7 @@ class Decoder:
     def __init__(self, settings: Settings) -> None:
         self._encounters = settings.topic("encounters")
         self._labs = settings.topic("labs")
+        self._actions = settings.topic("actions")
         self._rejected = settings.topic("rejected")
 
     def decode(self, records: Iterable[ConsumerRecord]) -> Decoded:
@@ -64,6 +67,9 @@ class Decoder:
                 if record.topic == self._encounters:
                     event, problems = decode_adt_event(record.value)
                     max_age_ms = MAX_ADT_AGE_MS
+                elif record.topic == self._actions:
+                    _take_answer(decoded, record)
+                    continue
                 else:
                     event, problems = decode_measurements(record.value, record.topic == self._labs)
                     max_age_ms = MAX_OBSERVATION_AGE_MS
@@ -104,8 +110,19 @@ class Decoder:
         key = _place_of(record).encode()
         decoded.rejections.append(Message(self._rejected, key, msgspec.json.encode(rejection)))
         decoded.reasons.update(problem.reason for problem in problems)
-        if not partly:
+        if not partly and record.topic != self._actions:
             decoded.unused.append((record, problems[0].reason))
+
+
+def _take_answer(decoded: Decoded, record: ConsumerRecord) -> None:
+    try:
+        answer = decode_answer(record.value)
+    except ValueError:
+        raise UnusableError("bad_answer", "it is not an answer to an alert") from None
+    decoded.answers.append(answer)
+    if event := ending_event(answer):
+        event.received_ms = sent_ms(record)
+        decoded.events.append(event)
 
 
 def _place_of(record: ConsumerRecord) -> str:

@@ -1,19 +1,22 @@
 """The worker's Prometheus metrics. No label holds anything that a message supplied."""
 
 from collections import Counter as Tally
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
+from typing import get_args
 
 from aiokafka import ConsumerRecord
 from prometheus_client import Counter, Gauge, Histogram
 
+from alerts.record import Source
 from chart.clock import now_ms
-from chart.events import Measurements
+from chart.events import ANY_VARIABLE, CareSetting, Measurements
 from chart.variables import VARIABLES
 from model.folder import Model
 from stream.engine.engine import BatchResult
 from stream.runtime.health import Health
-from stream.runtime.reader import Progress, sent_ms
+from stream.runtime.reader import sent_ms
 from stream.runtime.settings import FEEDS, Settings
 from stream.worker.cache import EncounterCache
 from stream.worker.decoder import Decoded
@@ -24,7 +27,7 @@ _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60, 300)
 
 
 class Metrics:
-    def __init__(self, settings: Settings, model: Model, health: Health) -> None:
+    def __init__(self, settings: Settings, model: Model, policy_name: str, health: Health) -> None:
         registry = health.registry
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -38,10 +41,11 @@ class Metrics:
         self.gaps = counter("kafka_gaps", "Partitions that no longer held a needed offset")
         self._records = counter("records", "Messages read and stored", "topic")
         self._rejections = counter("rejections", "Messages or observations set aside", "reason")
-        self._alerts = counter("alerts", "Alerts decided", "kind")
+        self._alerts = counter("alerts", "Alerts decided", "kind", "source")
         self._drift = counter(
             "drift_samples",
             "Sampled readings and risks: under, within or over training's middle 80%",
+            "setting",
             "variable",
             "band",
         )
@@ -62,6 +66,7 @@ class Metrics:
             registry=registry,
         )
         gauge("model_info", "The model in use", "model").labels(model.name).set(1)
+        gauge("policy_info", "The site's policy in use", "policy").labels(policy_name).set(1)
         gauge("ready", "1 while scoring").set_function(lambda: health.ready)
 
         feeds = [settings.topic(name) for name in FEEDS]
@@ -75,9 +80,12 @@ class Metrics:
             )
         # A series that first appears at 1 shows no increase.
         self._rejections.labels("engine_error")
-        for kind in ("raised", "escalated", "cleared"):
-            self._alerts.labels(kind)
-        self._deciles = {**model.deciles, "risk": model.risk_deciles}
+        for labels in product(("raised", "escalated", "cleared"), get_args(Source)):
+            self._alerts.labels(*labels)
+        self._deciles = {
+            setting: {**part.network.features.deciles, "risk": part.risk_deciles}
+            for setting, part in model.settings.items()
+        }
 
     def note_batch(
         self, records: Sequence[ConsumerRecord], decoded: Decoded, result: BatchResult
@@ -86,24 +94,27 @@ class Metrics:
         for topic, count in Tally(topics).items():
             self._records.labels(topic).inc(count)
             newest_ms = min(now_ms(), sent_ms(records[-1 - topics.index(topic)]))
-            self._last_sent_ms[topic] = max(self._last_sent_ms[topic], newest_ms)
+            self._last_sent_ms[topic] = max(self._last_sent_ms.get(topic, 0), newest_ms)
         self._latency.observe(max(0, now_ms() - sent_ms(records[0])) / 1000)
         for reason, count in decoded.reasons.items():
             self._rejections.labels(reason).inc(count)
         for alert in result.alerts:
-            self._alerts.labels(alert.kind).inc()
+            self._alerts.labels(alert.kind, alert.source).inc()
         stride = len(result.history) // _DRIFT_SAMPLE + 1
-        for event, risk in zip(result.history[::stride], result.risks[::stride], strict=True):
+        columns = (result.history[::stride], result.risks[::stride], result.settings[::stride])
+        for event, risk, setting in zip(*columns, strict=True):
             if isinstance(event, Measurements) and risk is not None:
-                self._sample("risk", risk)
+                self._sample(setting, "risk", risk)
                 for variable, value in zip(event.variables, event.values, strict=True):
-                    if value == value:  # a retraction's is NaN
-                        self._sample(VARIABLES[variable].name, value)
+                    if value == value and variable != ANY_VARIABLE:  # else it is a retraction
+                        self._sample(setting, VARIABLES[variable].name, value)
 
-    def note_state(self, progress: Progress, partitions: int, cache: EncounterCache) -> None:
-        self._lag.set(progress.lag)
+    def note_state(
+        self, lag: int, as_of_ms: Mapping[str, int], partitions: int, cache: EncounterCache
+    ) -> None:
+        self._lag.set(lag)
         self._reported_ms = now_ms()
-        self._as_of_ms = min(progress.current_as_of_ms.values(), default=self._reported_ms)
+        self._as_of_ms = min(as_of_ms.values(), default=self._reported_ms)
         self._loads.inc(cache.loads - self._loads_counted)
         self._loads_counted = cache.loads
         self._partitions.set(partitions)
@@ -124,7 +135,7 @@ class Metrics:
         until_ms = now if now - self._reported_ms > _OVERDUE_MS else self._reported_ms
         return max(until_ms - self._as_of_ms, now - (self._in_hand_ms or now)) / 1000
 
-    def _sample(self, name: str, value: float) -> None:
-        if deciles := self._deciles.get(name):
+    def _sample(self, setting: CareSetting, name: str, value: float) -> None:
+        if deciles := self._deciles[setting].get(name):
             band = "under" if value < deciles[0] else "over" if value > deciles[-1] else "within"
-            self._drift.labels(name, band).inc()
+            self._drift.labels(setting, name, band).inc()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from alerts.record import encode_alert
 from chart.clock import DAY_MS, now_ms, to_datetime
-from chart.events import AdtEvent, Event
+from chart.events import AdtEvent, InputEvent, NotSepsisEvent
 from stream.engine.engine import BatchResult, Engine
 from stream.runtime.message import Message
 from stream.store.format import Change, EncounterChangedError, Entry, Store, Write
@@ -25,7 +25,7 @@ class BatchProcessor:
         self._wary_batches = 0
 
     def process(
-        self, events: Sequence[Event], write: Write | None = None
+        self, events: Sequence[InputEvent], write: Write | None = None
     ) -> tuple[BatchResult, Write]:
         """Score a batch and store it, together with whatever `write` already holds.
 
@@ -36,6 +36,8 @@ class BatchProcessor:
         ids.update(event.into for event in events if type(event) is AdtEvent and event.into)
         held = self.cache.fetch(ids, verify=self._wary_batches > 0)
         self._wary_batches -= 1
+        if NotSepsisEvent in map(type, events):
+            events = _of_known_encounters(events, held)
         try:
             result = self._run_engine(events, held)
             self._fill(write, result, held)
@@ -52,7 +54,7 @@ class BatchProcessor:
         self.cache.trim(held.values())
         return result, write
 
-    def _run_engine(self, events: Sequence[Event], held: dict[str, CacheEntry]) -> BatchResult:
+    def _run_engine(self, events: Sequence[InputEvent], held: dict[str, CacheEntry]) -> BatchResult:
         try:
             return self.engine.process(events, {n: item.encounter for n, item in held.items()})
         except Exception:
@@ -61,7 +63,7 @@ class BatchProcessor:
 
     def _fill(self, write: Write, result: BatchResult, held: dict[str, CacheEntry]) -> None:
         time_ms = now_ms()
-        today, model = time_ms // DAY_MS, self.engine.model_name
+        today, model, policy = time_ms // DAY_MS, self.engine.model_name, self.engine.site.name
         entries: dict[str, Entry] = {}
         for event, risk in zip(result.history, result.risks, strict=True):
             name = event.encounter_id
@@ -71,7 +73,9 @@ class BatchProcessor:
                 continue
             item = held[name]
             state = item.encounter.state
-            entries[name] = entry = Entry(model, [event], [risk], [*item.adopted], item.event_count)
+            entries[name] = entry = Entry(
+                model, [event], [risk], [*item.adopted], item.event_count, policy
+            )
             item.adopted = ()
             write.changes.append(Change(item.version, state, entry))
             if (day := today if state.status == "active" else None) != item.listed_day:
@@ -81,3 +85,12 @@ class BatchProcessor:
             entries[alert.encounter_id].alerts.append(alert)
             key = alert.encounter_id.encode()
             write.outgoing.append(Message(self._alerts_topic, key, encode_alert(alert)))
+
+
+def _of_known_encounters(
+    events: Sequence[InputEvent], held: dict[str, CacheEntry]
+) -> list[InputEvent]:
+    """An answer about a stay that has expired must not open it anew."""
+    known = {name for name, item in held.items() if item.version}
+    known.update(event.encounter_id for event in events if type(event) is not NotSepsisEvent)
+    return [event for event in events if event.encounter_id in known]

@@ -18,6 +18,7 @@ from stream.runtime.kafka import KAFKA_ERRORS, Publisher, ensure_topics
 from stream.runtime.message import Message
 from stream.runtime.reader import Reader, offsets_after, read_to_end
 from stream.runtime.settings import FEEDS, Settings
+from stream.store.answers import AnswerStore
 from stream.store.format import EncounterChangedError, OffsetMovedError, Write
 from stream.store.redis import RedisStore
 from stream.worker.batches import Batch, Batches
@@ -52,6 +53,7 @@ class Worker:
         self._processor = BatchProcessor(
             engine, store, settings.topic("alerts"), settings.cache_mb << 20
         )
+        self._answers = AnswerStore(settings)
         self._decoder = Decoder(settings)
         self._publisher = Publisher(settings)
         self._offsets: dict[str, int | None] = {}
@@ -62,7 +64,7 @@ class Worker:
     async def run(self, stop_wanted: asyncio.Event) -> None:
         """Work until asked to stop. Only CannotRunError ends it sooner."""
         while not stop_wanted.is_set():
-            reader = Reader(self._settings, FEEDS, group="worker")
+            reader = Reader(self._settings, [*FEEDS, "actions"], group="worker")
             try:
                 await ensure_topics(self._settings)
                 await self._publisher.connect()
@@ -138,6 +140,8 @@ class Worker:
             offsets=offsets_after(batch.records),
             on_sent=self._batches.read_ahead,
         )
+        if decoded.answers:  # this brings back any that Redis has lost, or that the pager took
+            self._answers.keep(decoded.answers)
         result, _ = self._processor.process(decoded.events, write)
         self._metrics.note_batch(batch.records, decoded, result)
         return write
@@ -161,13 +165,16 @@ class Worker:
             await self._publish(version, messages)
         self._offsets = await asyncio.to_thread(self._store.offsets, list(reader.partitions))
         await asyncio.to_thread(self._processor.cache.resume, await self._published_alerts())
-        if moved := await reader.seek(self._offsets):
+        moved = await reader.seek(self._offsets)
+        # An upgraded namespace has no offsets for answers, and needs none of the older ones.
+        if gaps := [name for name in moved if self._is_feed(name) or self._offsets[name]]:
             log.critical(
                 "kafka_no_longer_holds_needed_events",
-                partitions=sorted(moved),
+                partitions=sorted(gaps),
                 effect="reading on from the oldest record; risks may rest on incomplete charts",
             )
-            self._metrics.gaps.inc(len(moved))
+            self._metrics.gaps.inc(len(gaps))
+        if moved:
             write = Write(follows_offsets=self._offsets, offsets=moved)
             await asyncio.to_thread(self._store.write, write)
             self._offsets.update(moved)
@@ -197,6 +204,9 @@ class Worker:
                 alerts[alert.encounter_id][alert.sequence] = alert
         return {name: [found[n] for n in sorted(found)] for name, found in alerts.items()}
 
+    def _is_feed(self, partition: str) -> bool:
+        return partition.rpartition(":")[0] != self._settings.topic("actions")
+
     async def _report(self, reader: Reader) -> None:
         self._reported_at = time.monotonic()
         if reader.needs_seek:
@@ -206,17 +216,17 @@ class Worker:
         self._metrics.redis_memory.set(await asyncio.to_thread(self._store.memory_share))
         # An empty write: even with no event coming, it notices that Redis has lost its state.
         await asyncio.to_thread(self._store.write, Write(follows_offsets=self._offsets))
-        await asyncio.to_thread(self._store.note_current, progress.current_as_of_ms)
-        self._metrics.note_state(progress, len(self._offsets), self._processor.cache)
+        as_of_ms = {n: at for n, at in progress.current_as_of_ms.items() if self._is_feed(n)}
+        await asyncio.to_thread(self._store.note_current, as_of_ms)
+        partitions = sum(map(self._is_feed, self._offsets))
+        self._metrics.note_state(progress.lag, as_of_ms, partitions, self._processor.cache)
         if not progress.in_touch:
             self._health.note_outage(TimeoutError())
             if self._health.seconds_since_progress > STALL_SECONDS:
                 raise TimeoutError  # connect afresh: the topics themselves may be gone
             return
         if self._health.waiting_for:
-            log.info(
-                "scoring", partitions=len(self._offsets), model=self._processor.engine.model_name
-            )
+            log.info("scoring", partitions=partitions, model=self._processor.engine.model_name)
         self._health.note_progress()
         if self._committing is None or self._committing.done():
             self._committing = asyncio.create_task(reader.commit(dict(self._offsets)))

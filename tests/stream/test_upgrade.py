@@ -10,6 +10,8 @@ from urllib.parse import quote
 
 import msgspec
 import pytest
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
 
 from chart.clock import now_ms, to_datetime
 from chart.events import AdtEvent, Measurements, NotSepsisEvent
@@ -151,6 +153,10 @@ def test_a_full_redis_is_upgraded_once_it_has_room(on_own_redis):
 
 def test_all_services_carry_on_after_a_kill_in_mid_upgrade_and_page_nobody_twice(cluster):
     old = Restored(cluster).to_redis().to_kafka()
+    aged = [r["partition"] for r in RECORDING["kafka"] if r["topic"] == "actions"]
+    topic = cluster.settings.topic("actions")  # the released worker kept no offsets for it
+    gone = {TopicPartition(topic, p): RecordsToDelete(aged.count(p)) for p in aged}
+    cluster.administer(lambda admin: admin.delete_records(gone))
     store, before, published = cluster.store, layout_1(cluster.store), cluster.read("alerts")
     doomed = cluster.start_worker("tests.support.faulty_app", wait=False, FAULT="during_upgrade")
     assert doomed.popen.wait(120) == -signal.SIGKILL

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from chart.clock import DAY_MS, now_ms
 from model.folder import Calibration, load_model, save_model
 from stream.runtime.kafka import ensure_topics
+from stream.store.answers import AnswerStore
 from tests.support.patients import SEPTIC, WELL, at, movement, vitals, ward_messages
 from tests.support.verdict import assert_undisturbed, distinct_alerts
 from tests.support.waiting import wait_for
@@ -185,6 +187,62 @@ def test_a_new_model_in_mid_stay_raises_no_open_episode_again_and_can_be_audited
     assert [a["id"] for s in steps for a in s["alerts"]] == [
         a["id"] for a in cluster.read("alerts")
     ]
+
+
+def test_the_policy_file_decides_and_its_name_is_kept_for_the_audit(cluster, tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('[wards.micu]\nsetting = "icu"\n[wards.PACU]\nthreshold = 0.999\nscreen = []')
+    worker = cluster.start_worker(SEPSIS_POLICY=str(policy))
+    cluster.send("vitals", [vitals(ward, 1, SEPTIC, ward=ward) for ward in ("MICU", "PACU")])
+    cluster.send("labs", [vitals("MICU", 1.1, {"Lactate": 6})])
+    assert (kinds(cluster, "MICU"), kinds(cluster, "PACU")) == (["raised"], [])
+    alert, *_ = cluster.read("alerts")
+    assert alert["setting"] == "icu"
+    assert worker.metric("sepsis_policy_info", policy=alert["policy"]) == 1
+    assert worker.metric("sepsis_alerts_total", kind="raised", source=alert["source"]) == 1
+    for setting in ("icu", "ward"):
+        assert worker.metric("sepsis_drift_samples_total", setting=setting, variable="HR") == 1
+
+    without = cluster.start("-m", "stream.audit", "PACU")
+    audit = cluster.start("-m", "stream.audit", "PACU", "--policy", policy)
+    policy.with_name("wrong.toml").write_text("[wards.PACU]\ntreshold = 0.1")
+    wrong = cluster.start_worker(wait=False, SEPSIS_POLICY=str(policy.with_name("wrong.toml")))
+    assert [each.popen.wait(120) for each in (without, audit, wrong)] == [1, 0, 2]
+    assert alert["policy"] in without.log
+    assert "treshold" in wrong.log
+
+
+def test_answers_are_kept_and_only_not_sepsis_ends_an_episode(on_own_redis):
+    cluster = on_own_redis
+    worker = cluster.start_worker()
+    cluster.send("vitals", [vitals(name, 1, SEPTIC) for name in "AB"])
+    cluster.wait_until_scored()
+    episodes = {alert["encounter_id"]: alert["episode_id"] for alert in cluster.read("alerts")}
+
+    def answer(name, action):
+        ids = {"id": name, "encounter_id": name, "episode_id": episodes.get(name, "gone")}
+        return ids | {
+            "action": action,
+            "sequence": 1,
+            "by": "a nurse",
+            "time": at(2),
+            "reason": "x",
+        }
+
+    answers = [answer("A", "not_sepsis"), answer("B", "acknowledge"), answer("C", "not_sepsis")]
+    cluster.send("actions", [*answers, b"{}"])
+    for _ in ("as they come", "after Redis is emptied"):
+        assert (kinds(cluster, "A"), kinds(cluster, "B")) == (["raised", "not_sepsis"], ["raised"])
+        kept = AnswerStore(cluster.settings).of_episodes(episodes.values())
+        assert [[each.id for each in kept[episodes[name]]] for name in "AB"] == [["A"], ["B"]]
+        stored = cluster.store.states(["A", "B", "C"])
+        assert [(s.event_count, s.state.episode.open) for s in stored] == [(2, False), (1, True)]
+        assert cluster.store.rejections() == []
+        assert cluster.start("-m", "stream.audit", "A").popen.wait() == 0
+        cluster.store.client.flushall()
+    assert cluster.read("rejected")[0]["reason"] == "bad_answer"
+    assert "actions" not in "".join(re.findall("sepsis_feed_silence.*", worker.get("/metrics")[1]))
+    wait_for(cluster.store.current_as_of_ms)
 
 
 def test_sigterm_ends_the_worker_cleanly_with_offsets_committed(cluster, tmp_path):

@@ -172,7 +172,7 @@ class Cluster:
     def end_offsets(self):
         async def run():
             consumer = new_consumer(self.settings)
-            consumer.subscribe([*map(self.settings.topic, INPUTS)])
+            consumer.subscribe([*map(self.settings.topic, (*INPUTS, "actions"))])
             async with consumer:
                 partitions: list[TopicPartition] = list(consumer.assignment())
                 ends = await consumer.end_offsets(partitions)
