@@ -1,13 +1,25 @@
 """One result of a feed as observations, by its status. HL7 and FHIR share this."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from bridge.facts import Results
-from chart.codemap import GCS_PARTS
+from chart.codemap import GCS_PARTS, Target
 from chart.errors import ParseIssue, Severity, UnusableError
+from chart.meaning import Meaning
 from chart.messages import Observation
-from chart.reading import Interpreter, Meaning, reconcile
+from chart.reading import Interpreter, reconcile
+from chart.terminology import ON_OXYGEN, ROOM_AIR, Coding
 from chart.variables import BY_NAME
+
+
+def oxygen_finding(issue: ParseIssue, value_codes: Iterable[str]) -> Meaning | ParseIssue:
+    """NHS feeds send "on oxygen" as a coded value, under a code of their own or under none."""
+    is_finding = not {ON_OXYGEN, ROOM_AIR}.isdisjoint(value_codes)
+    if is_finding and issue.reason in ("unmapped_code", "no_code"):
+        return Meaning(Target("OnOxygen"), Coding(ON_OXYGEN, "SCT"))
+    return issue
 
 
 def observe(
@@ -23,7 +35,7 @@ def observe(
     if result.status == "retracted" and result.id and meaning.target.name not in GCS_PARTS:
         return [replace(result, code=name) for name in meaning.names]
     found = []
-    for name, part in meaning.split(text.strip()):
+    for name, part in meaning.split(text.strip(), units):
         try:
             value, comparator, assumed = interpreter.measure(meaning, name, part, units)
         except UnusableError as error:

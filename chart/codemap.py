@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -27,6 +27,8 @@ from chart.variables import BY_NAME, VARIABLES, Variable
 IGNORE = "ignore"  # a code that is known and not wanted
 BLOOD_PRESSURE = "BP"  # a code whose value reads 120/80
 GCS_PARTS = ("GCS_eye", "GCS_verbal", "GCS_motor")
+
+LowerCase = Annotated[str, AfterValidator(str.lower)]
 
 _VARIABLE_NAMES = {variable.name.lower(): variable.name for variable in VARIABLES}
 _TARGETS = _VARIABLE_NAMES | {name.lower(): name for name in (IGNORE, BLOOD_PRESSURE, *GCS_PARTS)}
@@ -85,6 +87,8 @@ class CodeMap(Table):
     codes: dict[str, Annotated[_Code, BeforeValidator(_spell_out)]] = {}
     default_units: dict[Annotated[str, _one_of(_VARIABLE_NAMES)], str] = {}
     unit_spellings: dict[str, str] = {}
+    specimens: dict[LowerCase, Literal["arterial", "venous", "blood", "not_blood"]] = {}
+    body_sites: dict[LowerCase, Literal["body", "other"]] = {}
 
     @field_validator("default_units")
     @classmethod

@@ -26,8 +26,9 @@ from chart.events import (
     Sex,
     Status,
 )
-from chart.reading import BEDSIDE, Context, Interpreter, Meaning, is_blood_gas, reconcile
-from chart.terminology import OXYGEN_SATURATION, Coding
+from chart.meaning import BEDSIDE, Context, Meaning
+from chart.reading import Interpreter, is_blood_gas, reconcile
+from chart.terminology import ANSWERS, SATURATIONS, Coding
 from chart.variables import BY_NAME, VARIABLES, Variable
 
 MAX_MESSAGE_BYTES = 256 * 1024
@@ -171,7 +172,7 @@ def _conversion(
     code: str | None, unit: str | None, laboratory: bool
 ) -> tuple[Variable, str | None, float]:
     meaning = _meaning(code or "", laboratory)
-    if not (variable := BY_NAME.get(meaning.target.name)):
+    if not (variable := BY_NAME.get(meaning.target.name)) or meaning.coding.code in ANSWERS:
         raise _NotPlainError
     return variable, *_RULES.conversion(variable, (unit or "",), meaning)[:2]
 
@@ -187,12 +188,12 @@ def _pressure_pair(variables: bytes) -> tuple[int, int] | None:
 
 def _meaning(code: str, laboratory: bool, context: Context = BEDSIDE) -> Meaning:
     coding = Coding.bare(code)
-    if laboratory and coding.code == OXYGEN_SATURATION:  # the topic decides nothing else
+    if laboratory and coding.code in SATURATIONS:  # the topic decides nothing else
         context = Context(laboratory)
     meaning = _RULES.meaning((coding,), context)
     if isinstance(meaning, Meaning):
         return meaning
-    if meaning.reason in ("unmapped_code", "ignored_code"):
+    if meaning.reason != "laboratory_temperature":
         raise UnusableError("unknown_code", "not a variable's name, nor one of its codes")
     raise UnusableError(meaning.reason, meaning.detail)
 
@@ -214,10 +215,14 @@ def _apply_rules(
             if seen.value is None or (seen.id and seen.status == "retracted"):
                 usable += [replace(seen, code=name, value=None) for name in meaning.names]
                 continue
-            for name, part in meaning.split(seen.value):
-                value, sign, _ = _RULES.measure(meaning, name, part, (seen.unit or "",))
-                sign = sign or seen.comparator
-                usable.append(replace(seen, code=name, value=value, unit=None, comparator=sign))
+            units = (seen.unit or "",)
+            for name, part in meaning.split(seen.value, units):
+                value, sign, _ = _RULES.measure(meaning, name, part, units)
+                unit, sign = (
+                    BY_NAME[name].unit if name in BY_NAME else None,
+                    sign or seen.comparator,
+                )
+                usable.append(replace(seen, code=name, value=value, unit=unit, comparator=sign))
         except UnusableError as error:
             reason = "bad_field" if error.reason == "bad_value" else error.reason
             problems.append(Problem(f"observations[{position}]", reason, str(error)))

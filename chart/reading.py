@@ -6,17 +6,18 @@ inputs that it will get live.
 
 import re
 from collections.abc import Callable, Iterable, Set
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, cast
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, cast
 from unicodedata import normalize
 
 from msgspec.structs import replace
 
 from chart import terminology as terms
-from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, IGNORE, CodeMap, Target
+from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, CodeMap
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Comparator
-from chart.terminology import Coding, Specimen
+from chart.meaning import BEDSIDE, Meaning, find_meaning, find_specimen
+from chart.terminology import Coding
 from chart.units import fold
 from chart.variables import BY_NAME, Variable
 
@@ -31,12 +32,6 @@ INVERTED_PRESSURE = ParseIssue(
 PARTIAL_GCS = ParseIssue(
     "lost", "partial_gcs", "a coma score needs one eye, verbal and motor part, all of one time"
 )
-LABORATORY_TEMPERATURE = ParseIssue(
-    "skipped", "laboratory_temperature", "a laboratory's temperature is not a new bedside reading"
-)
-
-_PRESSURE_NAMES = ("SBP", "DBP", "MAP")
-_PRESSURES = re.compile(r"([\d.,]+)?\s*/\s*([\d.,]+)?\s*(?:\(([\d.,]+)\))?\s*([a-zA-Z].*)?")
 _DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.A)
 _QUANTITY = re.compile(
     r"(?:(?P<comparator>[<>]=?)|=)?\s*"
@@ -45,43 +40,19 @@ _QUANTITY = re.compile(
     r"\s*(?P<unit>(?:[^\W\d_]|[%°\[{]|/\D|10[*^]).*)?"
 )
 _FOLDS = str.maketrans({"≤": "<=", "≥": ">=", "\N{MINUS SIGN}": "-", "\u2019": "'"})
+_BOUNDS = {
+    re.compile(rf"^(?:{words})(?=[\s\d.-])", re.IGNORECASE): sign
+    for words, sign in [
+        ("=>|(greater|more) than or equal to|at least", ">="),
+        ("=<|less than or equal to|at most|up to", "<="),
+        ("(greater|more|higher) than|above|over|gt", ">"),
+        ("(less|lower) than|below|under|lt", "<"),
+    ]
+}
 _MAX_LENGTH = 64
 _ANNOTATION = re.compile(r"\{[^{}]*\}")
 # Their other units are either never used in practice or cannot be mistaken for the usual one.
-_UNIT_IS_EVIDENT = frozenset({*_PRESSURE_NAMES, "FiO2", "SaO2"})
-
-
-class Context(NamedTuple):
-    """Where a reading was made, for the codes that mean two things."""
-
-    laboratory: bool = False
-    specimen: Specimen | None = None
-
-
-BEDSIDE = Context()
-
-
-class Meaning(NamedTuple):
-    target: Target
-    coding: Coding
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The variables that a result under this code bears on."""
-        name = self.target.name
-        if name == BLOOD_PRESSURE:
-            return _PRESSURE_NAMES[:2]
-        return ("GCS",) if name in GCS_PARTS else (name,)
-
-    def split(self, value: str | float) -> list[tuple[str, str | float]]:
-        """A value under the name of what it measures; for 120/80, each part under its own."""
-        name = self.target.name
-        if name in (BLOOD_PRESSURE, "SBP", "DBP") and (
-            pair := _PRESSURES.fullmatch(str(value)[:_MAX_LENGTH])
-        ):
-            parts = zip(_PRESSURE_NAMES, pair.groups(), strict=False)
-            return [(each, part + (pair[4] or "")) for each, part in parts if part]
-        return [(name, value)]
+_UNIT_IS_EVIDENT = frozenset({"SBP", "DBP", "MAP", "FiO2", "SaO2"})
 
 
 def parse_quantity(text: str) -> tuple[Comparator | None, str, str | None] | None:
@@ -90,7 +61,9 @@ def parse_quantity(text: str) -> tuple[Comparator | None, str, str | None] | Non
         return None
     if _DECIMAL.fullmatch(text):
         return None, text, None
-    plain = normalize("NFKC", text).translate(_FOLDS).replace("=<", "<=").replace("=>", ">=")
+    plain = normalize("NFKC", text).translate(_FOLDS)
+    for words, sign in _BOUNDS.items():
+        plain = words.sub(sign, plain)
     found = _QUANTITY.fullmatch(plain)
     return found and (cast("Comparator | None", found[1]), found[2], found[3])
 
@@ -111,35 +84,14 @@ class Interpreter:
     ) -> None:
         self._codes = codes
         self._assume_own_unit, self._repair_temperatures = assume_own_unit, repair_temperatures
-        self.meaning = lru_cache(maxsize=8192)(self._meaning)
+        self.meaning = lru_cache(maxsize=8192)(partial(find_meaning, codes))
+        self.specimen = lru_cache(maxsize=1024)(partial(find_specimen, codes))
         self.conversion = lru_cache(maxsize=4096)(self._conversion)
 
     def names(self, results: Iterable[tuple[Coding, ...]]) -> set[str]:
         """What the results with these codings measure, as far as their codes alone say."""
         meanings = (self.meaning(codings, BEDSIDE) for codings in results)
         return {found.target.name for found in meanings if isinstance(found, Meaning)}
-
-    def _meaning(self, codings: tuple[Coding, ...], context: Context) -> Meaning | ParseIssue:
-        """What a result's codes stand for, or why it is left out."""
-        if not codings:
-            return ParseIssue("skipped", "no_code", "the result has no code")
-        local = (Meaning(t, c) for c in codings if (t := self._codes.target(c.code, c.system)))
-        found = next(local, None) or _standard_meaning(codings, context)
-        if found is None:
-            name = terms.SUGGESTIONS.get(codings[0].code)
-            advice = f"close to {name}: map it" if name else "map it, or ignore it,"
-            detail = f"{advice} under [codes] in the site file"
-            return ParseIssue("skipped", "unmapped_code", detail, str(codings[0]))
-        name, item = found.target.name, str(found.coding)
-        if name == IGNORE:
-            return ParseIssue("skipped", "ignored_code", "the code is known and not wanted")
-        if context.specimen == "not_blood" and not BY_NAME[found.names[0]].bedside:
-            return ParseIssue("skipped", "other_specimen", "the specimen is not blood", item)
-        if context.specimen == "venous" and name in ("SaO2", "PaCO2"):
-            return ParseIssue("skipped", "other_specimen", "the specimen is not arterial", item)
-        if context.laboratory and found.coding.code == terms.BODY_TEMPERATURE:
-            return LABORATORY_TEMPERATURE._replace(item=item)
-        return found
 
     def measure(
         self,
@@ -157,16 +109,17 @@ class Interpreter:
             raise UnusableError("no_value", "the result has no value")
         if name == BLOOD_PRESSURE:
             raise UnusableError("bad_value", f"{name} is not written like 120/80")
-        if name in terms.ANSWERS and str(value).lower() in terms.ANSWERS[name]:
-            return terms.ANSWERS[name][str(value).lower()], None, None
+        answers = meaning.answers if name == meaning.target.name else None
+        if answers and (answer := answers.get(terms.answer_key(value))) is not None:
+            return answer, None, None
         if name == "AVPU" and not self._assume_own_unit:  # hospitals number the levels differently
             raise UnusableError("bad_value", "not alert, confused, voice, pain or unresponsive")
         comparator = None
         if isinstance(value, str):
             quantity = parse_quantity(value.removesuffix("/15") if name == "GCS" else value)
             if quantity is None or (number := to_number(quantity[1])) is None:
-                cause = "the value repeats" if "~" in value else f"{name} is not a number"
-                raise UnusableError("bad_value", cause)
+                cause = f"{name} is not a number{', nor a known word' if answers else ''}"
+                raise UnusableError("bad_value", "the value repeats" if "~" in value else cause)
             comparator, value, units = quantity[0], number, (quantity[2],) if quantity[2] else units
         if name in GCS_PARTS:
             if value not in (points := terms.ANSWERS[name].values()):
@@ -208,16 +161,6 @@ class Interpreter:
             detail = "the code and the unit disagree on moles or mass: converted by the unit"
             mismatch = ParseIssue("noted", "unit_mismatch", detail, f"{meaning.coding} in {unit}")
         return unit, factor, mismatch
-
-
-def _standard_meaning(codings: tuple[Coding, ...], context: Context) -> Meaning | None:
-    by_specimen = terms.IF_ARTERIAL if context.specimen == "arterial" else {}
-    named = ((by_specimen.get(each.code) or each.standard_name, each) for each in codings)
-    found = [Meaning(Target(name), coding) for name, coding in named if name]
-    if clear := [each for each in found if each.coding.code != terms.OXYGEN_SATURATION]:
-        return clear[0]
-    name = "SaO2" if context.laboratory else "O2Sat"
-    return Meaning(Target(name), found[0].coding) if found else None
 
 
 def is_blood_gas(names: Set[str]) -> bool:

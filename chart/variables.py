@@ -2,7 +2,7 @@
 
 This material contains content from LOINC (https://loinc.org), which is copyright Regenstrief
 Institute, Inc. and the LOINC Committee, and is available at no cost under the licence at
-https://loinc.org/license.
+https://loinc.org/license. SNOMED CT is copyright SNOMED International.
 """
 
 from dataclasses import dataclass, field
@@ -25,6 +25,7 @@ class Variable:
     factors: dict[str, float] = field(default_factory=dict)  # other unit -> multiplier
     loinc: str = ""
     mdc: str = ""
+    snomed: str = ""
 
     @cached_property
     def _factor_by_spelling(self) -> dict[str, float]:
@@ -48,6 +49,9 @@ class Variable:
             value = (value - 32 if spelling in _FAHRENHEIT else value) * factor
         elif self.name == "FiO2" and value > 1:
             value /= 100  # possible fractions and possible percentages do not overlap
+        elif self.name == "Neutrophils" and value > _HIGHEST_BARE_NEUTROPHILS:
+            too_many = f"Neutrophils over {_HIGHEST_BARE_NEUTROPHILS} with no unit"
+            raise UnusableError("out_of_range", f"{too_many} may be a percentage")
         value = float(round(value, self.decimals))
         low, high = self.possible
         if not low <= value <= high:
@@ -62,55 +66,66 @@ VARIABLES: tuple[Variable, ...] = (
     Variable(
         0, "HR", "pulse", "/min", decimals=1, possible=(10, 350), normal=(51, 90),
         bedside=True,
-        loinc="8867-4 69000-8 68999-2 69001-6",
+        loinc="8867-4 69000-8 68999-2 69001-6 8889-8 8890-6 8891-4 8892-2 8893-0 60978-4 76282-3"
+        " 76476-1 76477-9",
         mdc="147842 149514 149530 149546 149522 149554 149562",
+        snomed="364075005 78564009 8499008",
     ),
     Variable(
         1, "O2Sat", "oxygen saturation", "%", decimals=1, possible=(20, 100), normal=(95, 100),
         bedside=True,
         loinc="59408-5",
         mdc="150456",
+        snomed="431314004 103228002",
     ),
     Variable(
         2, "Temp", "temperature", "Cel", decimals=1, possible=(20, 46), normal=(36.1, 37.9),
         bedside=True,
         factors={"[degF]": 1 / 1.8},
-        loinc="8310-5 8329-5 8331-1 8332-9 8333-7 8328-7 8334-5 60834-9 60836-4 75539-7",
-        mdc="150344 150364 150368 150392 188420 188424 188428 188452 188436",
+        loinc="8310-5 8329-5 8331-1 8332-9 8333-7 8328-7 8334-5 60834-9 60836-4 75539-7"
+        " 60838-0 104063-3",
+        mdc="150344 150364 150368 150392 188420 188424 188428 188452 188436 150348 150352 150372"
+        " 150380 150396 188496",
+        snomed="386725007 276885007 415882003 415945006 415974002 307047009 431598003 698831002"
+        " 698832009 1222808002 415922000 415929009 364246006 431807005",
     ),
     Variable(
         3, "SBP", "systolic pressure", "mm[Hg]", decimals=1, possible=(20, 350), normal=(101, 160),
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="8480-6 76534-7 76215-3 8459-0 8461-6 8460-8",
-        mdc="150021 150033 150037",
+        mdc="150021 150033 150037 150301",
+        snomed="271649006 72313002 163030003 407554009 407556006 400974009",
     ),
     Variable(
         4, "MAP", "mean pressure", "mm[Hg]", decimals=1, possible=(10, 300), normal=(70, 110),
         bedside=True,
         factors={"kPa": 7.5006},
-        loinc="8478-0 76536-2",
-        mdc="150023 150035",
+        loinc="8478-0 76536-2 76214-6",
+        mdc="150023 150035 150039 150303",
+        snomed="6797001",
     ),
     Variable(
         5, "DBP", "diastolic pressure", "mm[Hg]", decimals=1, possible=(5, 300), normal=(55, 95),
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="8462-4 76535-4 76213-8 8453-3 8455-8 8454-1",
-        mdc="150022 150034",
+        mdc="150022 150034 150038 150302",
+        snomed="271650006 163031004",
     ),
     Variable(
         6, "Resp", "breathing rate", "/min", decimals=1, possible=(1, 120), normal=(12, 20),
         bedside=True,
-        loinc="9279-1 76174-2 19840-8",
-        mdc="151562 151570 151578 151594 151650 151658 152490",
+        loinc="9279-1 76174-2 19840-8 76170-0 76171-8 76172-6 76270-8",
+        mdc="151562 151570 151578 151594 151650 151658 152490 151554",
+        snomed="86290005 250810003",
     ),
     Variable(
         7, "EtCO2", "end-tidal CO2", "mm[Hg]", decimals=1, possible=(2, 150), normal=(35, 45),
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="19891-1",
-        mdc="151708",
+        mdc="151708 151728",
     ),
     Variable(
         8, "BaseExcess", "base excess", "mmol/L", decimals=1, possible=(-50, 50), normal=(-2, 2),
@@ -128,21 +143,25 @@ VARIABLES: tuple[Variable, ...] = (
         factors={"%": 0.01},
         loinc="3150-0 19994-3 71835-3",
         mdc="152196",
+        snomed="250774007",
     ),
     Variable(
         11, "pH", "pH", "[pH]", decimals=2, possible=(6.3, 8), normal=(7.35, 7.45),
         loinc="2744-1 11558-4 33254-4",
+        mdc="159748",
     ),
     Variable(
         12, "PaCO2", "PaCO2", "mm[Hg]", decimals=1, possible=(8, 250), normal=(35, 45),
         factors={"kPa": 7.5006},
         loinc="2019-8 32771-8",
+        mdc="159752",
     ),
     Variable(
         13, "SaO2", "arterial saturation", "%", decimals=1, possible=(10, 100), normal=(95, 100),
         factors={"1": 100},
         loinc="2708-6",
         mdc="150324",
+        snomed="442476006",
     ),
     Variable(
         14, "AST", "AST", "U/L", decimals=0, possible=(1, 50000), normal=(5, 40),
@@ -191,7 +210,8 @@ VARIABLES: tuple[Variable, ...] = (
     Variable(
         22, "Lactate", "lactate", "mmol/L", decimals=2, possible=(0.1, 40), normal=(0.3, 2),
         factors={"mg/dL": 1 / 9.008, "meq/L": 1},
-        loinc="2524-7 32693-4 2518-9 2519-7 19239-3 19240-1 14118-4 59032-3 30242-2",
+        loinc="2524-7 32693-4 2518-9 2519-7 19239-3 19240-1 14118-4 59032-3 30242-2 30241-4"
+        " 51829-0",
     ),
     Variable(
         23, "Magnesium", "magnesium", "mg/dL", decimals=1, possible=(0.2, 20), normal=(1.6, 2.6),
@@ -236,7 +256,7 @@ VARIABLES: tuple[Variable, ...] = (
     Variable(
         31, "WBC", "white cells", "10*3/uL", decimals=1, possible=(0, 1000), normal=(4, 11),
         factors={"/uL": 0.001},
-        loinc="6690-2 26464-8 804-5 49498-9 33256-9",
+        loinc="6690-2 26464-8 804-5 49498-9 33256-9 12227-5",
     ),
     Variable(
         32, "Fibrinogen", "fibrinogen", "mg/dL", decimals=0, possible=(15, 2500), normal=(200, 400),
@@ -252,17 +272,20 @@ VARIABLES: tuple[Variable, ...] = (
         34, "GCS", "Glasgow coma score", "{score}", decimals=0, possible=(3, 15), normal=(15, 15),
         bedside=True,
         loinc="9269-2",
+        snomed="248241002",
     ),
     Variable(
         35, "O2Flow", "oxygen flow", "L/min", decimals=1, possible=(0, 100), normal=(0, 0),
         bedside=True,
         loinc="3151-8 19941-4",
+        snomed="427081008",
     ),
     # 0 alert, 1 newly confused, 2 responds to voice, 3 to pain, 4 unresponsive.
     Variable(
         36, "AVPU", "responsiveness", "{score}", decimals=0, possible=(0, 4), normal=(0, 0),
         bedside=True,
         loinc="67775-7",
+        snomed="1104441000000107",
     ),
     # The absolute count, never the percentage of white cells.
     Variable(
@@ -276,6 +299,7 @@ VARIABLES: tuple[Variable, ...] = (
         38, "TriageLevel", "triage level", "{score}", decimals=0, possible=(1, 5), normal=(3, 5),
         bedside=True,
         loinc="75636-1",
+        snomed="1255873000",
     ),
     # 1 if the patient came by ambulance, and 0 if not.
     Variable(
@@ -288,9 +312,11 @@ VARIABLES: tuple[Variable, ...] = (
         40, "OnOxygen", "supplemental oxygen", "{score}", decimals=0, possible=(0, 1),
         normal=(0, 0),
         bedside=True,
+        snomed="371825009",
     ),
 )
 # fmt: on
 
 BY_NAME = {variable.name: variable for variable in VARIABLES}
+_HIGHEST_BARE_NEUTROPHILS = 30  # most percentages are above it, and only a low count matters
 _FAHRENHEIT = frozenset(units.spellings("[degF]"))

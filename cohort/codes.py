@@ -15,7 +15,7 @@ from chart.codemap import (
     validate,
 )
 from chart.errors import UnusableError
-from chart.reading import Meaning
+from chart.meaning import Meaning
 from chart.terminology import Coding
 from chart.variables import VARIABLES
 from cohort.options import ReadOptions, pairs
@@ -37,11 +37,17 @@ _ALSO_CALLED = {
     "PTT": "aptt",
     "GCS": "gcstotal",
     "AVPU": "acvpu",
+    "O2Flow": "o2flowrate oxygenflowrate",
+    "OnOxygen": "supplementalo2 airoroxygen ono2",
+    "Neutrophils": "anc neutrophilcount absoluteneutrophils absoluteneutrophilcount neutrophilsabs"
+    " neutrophilsabsolute absneutrophils neutabs",
+    "TriageLevel": "esi esilevel acuity triageacuity triagecategory emergencyseverityindex ctas",
+    "Ambulance": "arrivedbyambulance byambulance arrivaltransport arrivalmode modeofarrival ems",
     BLOOD_PRESSURE: "bp nibp bloodpressure",
 }
 _BRACKETED_UNIT = re.compile(r"(.+?)\s*(?:\((.+)\)|\[(.+)\])")
 _TEMPERATURE_SCALE = re.compile(r"(temp|temperature)(?:deg)?(c|f|celsius|fahrenheit)")
-_SYSTEM_PREFIX = re.compile(r"^(loinc|mdc)[/:|]+", re.IGNORECASE)
+_SYSTEM_PREFIX = re.compile(r"^(loinc|mdc|snomed)[/:|]+", re.IGNORECASE)
 
 
 def fold(name: str) -> str:
@@ -109,6 +115,8 @@ def _coding(code: str) -> Coding:
 
 
 def _built_in(code: str) -> Target | None:
+    if "%" in code and "neut" in code.lower():  # a share of the white cells, not their count
+        return None
     if name := _coding(code).standard_name or _NAMES.get(fold(code)):
         return Target(name)
     if scale := _TEMPERATURE_SCALE.fullmatch(fold(code)):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from chart import reading
 from chart.codemap import GCS_PARTS
 from chart.errors import UnusableError
+from chart.meaning import LABORATORY_TEMPERATURE
 from chart.terminology import BODY_TEMPERATURE, OXYGEN_SATURATION
 from cohort.cohort import Cohort
 from cohort.grouping import group
@@ -41,7 +42,7 @@ def reconcile(cohort: Cohort, paired_pressures: bool) -> Cohort:
         entry_of = entry_of.copy()
         gas = moments.having(reading.BLOOD_GAS) & ~moments.having(reading.VITAL_SIGNS & set(IDS))
         entry_of[moments.find([OXYGEN_SATURATION], gas)] += len(runs[0])
-        dropped[reading.LABORATORY_TEMPERATURE] = moments.find([BODY_TEMPERATURE], gas)
+        dropped[LABORATORY_TEMPERATURE] = moments.find([BODY_TEMPERATURE], gas)
 
         totals = np.sum([moments.only_value(part) for part in GCS_PARTS], axis=0)
         unstated = ~moments.having(["GCS"])

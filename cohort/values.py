@@ -11,7 +11,7 @@ from chart.codemap import GCS_PARTS, IGNORE
 from chart.errors import UnusableError
 from chart.events import Comparator
 from chart.reading import Interpreter, parse_quantity
-from chart.terminology import BODY_TEMPERATURE, OXYGEN_SATURATION
+from chart.terminology import BODY_TEMPERATURE, OXYGEN_SATURATION, SATURATIONS
 from chart.variables import BY_NAME, VARIABLES, Variable
 from cohort.codes import Codes
 from cohort.numbers import MISSING, AmbiguousNumberError, Numbers
@@ -98,13 +98,13 @@ class Values:
         meaning = self._codes.meaning(code)
         if meaning is None or (isinstance(cell, str) and cell.lower() in MISSING):
             return []
-        source, entries = self._sources[code, unit], []
-        pending = meaning.coding.code in PENDING and not self._codes.is_mapped(code)
-        for name, part in meaning.split(cell):
+        standard = OXYGEN_SATURATION if meaning.coding.code in SATURATIONS else meaning.coding.code
+        pending = standard in PENDING and not self._codes.is_mapped(code)
+        unit = None if (unit or "").lower() in MISSING else unit
+        source, entries, units = self._sources[code, unit], [], (unit or "",)
+        for name, part in meaning.split(cell, units):
             try:
-                value, sign, _ = self._rules.measure(
-                    meaning, name, part, (unit or "",), numbers.read
-                )
+                value, sign, _ = self._rules.measure(meaning, name, part, units, numbers.read)
             except AmbiguousNumberError:
                 raise UnusableError(
                     "ambiguous",
@@ -112,14 +112,17 @@ class Values:
                     " thousands. Give --decimal comma or --decimal point",
                 ) from None
             except UnusableError as error:
-                self._omissions.add(count, "values", str(error), table.locate(row))
+                stated = unit or meaning.target.unit or self._codes.site.default_units.get(name)
+                about_unit = stated and error.reason in ("unknown_unit", "out_of_range")
+                reason = f"{error}; these were in {str(stated)[:20]!r}" if about_unit else error
+                self._omissions.add(count, "values", str(reason), table.locate(row))
                 if error.reason == "out_of_range" and name in BY_NAME:
                     source.refused += count
                     source.cause, source.first = str(error), source.first or table.locate(row)
                     fitting = _fitting(BY_NAME[name], part, numbers)
                     source.fitting_units.update(dict.fromkeys(fitting, count))
                 continue
-            entry = IDS[meaning.coding.code if pending else name], value, sign
+            entry = IDS[standard if pending else name], value, sign
             entries.append(self.entries.setdefault(entry, len(self.entries)))
             source.usable += count
             if name in _EASILY_MISREAD and value > _EXTREME * BY_NAME[name].normal[1]:
@@ -141,7 +144,7 @@ class Values:
             ):
                 if unit:
                     remedy = "The unit that the file states for them may be wrong. Mend it"
-                elif fitting:
+                elif fitting and "percentage" not in source.cause:
                     remedy = f"If they are in {fitting[0]}, give --unit '{code}={fitting[0]}'"
                 else:
                     remedy = f"State their unit with --unit '{code}=UNIT'"

@@ -157,7 +157,9 @@ class Entries:
     def logical(self, kind: str, resource_id: str, base: str) -> Id:
         return Id(resource_id[:MAX_REFERENCE_LENGTH], self._scope + kind, base, logical=True)
 
-    def named_by(self, reference: Reference | None, kind: str, source: Entry) -> tuple[Id, ...]:
+    def named_by(
+        self, reference: Reference | None, kind: str, source: Entry, quiet: bool = False
+    ) -> tuple[Id, ...]:
         """The ids of what a reference points at, whether or not it is in this document."""
         if reference is None:
             return ()
@@ -174,7 +176,7 @@ class Entries:
                 return (searched, *ids)
         elif (found := _parse(target)) and found[2] == kind:
             return (*ids, self.logical(kind, found[3], found[1] or source.base))
-        if target and not ids:
+        if target and not (ids or quiet):
             detail = f"a reference leads to no {kind}"
             self._issues.append(
                 ParseIssue("noted", "unresolved_reference", detail, "", source.where)

@@ -28,6 +28,12 @@ class Concept(_Element):
     def codes(self) -> list[str]:
         return [coding.code for coding in self.coding[:MAX_CODINGS] if coding.code]
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """Its codes and names."""
+        coded = (text for each in self.coding[:MAX_CODINGS] for text in (each.code, each.display))
+        return tuple(text[:200] for text in (*coded, self.text) if text)
+
 
 class Identifier(_Element):
     use: str | None = None
@@ -69,6 +75,7 @@ class Component(_Element):
     value_quantity: Quantity | None = None
     value_string: str | None = None
     value_integer: int | None = None
+    value_boolean: bool | None = None
     value_codeable_concept: Concept | None = None
     value_range: dict[str, Any] | None = None
     value_ratio: dict[str, Any] | None = None
@@ -84,7 +91,9 @@ class ResultResource(Component):
     status: str | None = None
     category: list[Concept] = []
     subject: Reference | None = None
+    focus: list[Reference] = []
     encounter: Reference | None = None
+    body_site: Concept | None = None
     effective_date_time: str | None = None
     effective_instant: str | None = None
     effective_period: Period | None = None
@@ -130,6 +139,7 @@ class Patient(Resource):
 
 class Collection(_Element):
     collected_date_time: str | None = None
+    body_site: Concept | None = None
 
 
 class Specimen(Resource):

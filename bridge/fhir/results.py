@@ -15,13 +15,14 @@ from bridge.fhir.resources import (
     ResultResource,
     Specimen,
 )
-from bridge.observations import observe, reconcile_results
+from bridge.observations import observe, oxygen_finding, reconcile_results
 from bridge.times import Clock
 from chart import terminology as terms
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
+from chart.meaning import Context, Meaning
 from chart.messages import MAX_TEXT_LENGTH, Observation
-from chart.reading import Context, Interpreter, Meaning, is_blood_gas
+from chart.reading import Interpreter, is_blood_gas
 from chart.terminology import Coding
 
 _STATUSES: dict[str | None, Status] = {
@@ -103,6 +104,10 @@ class ResultReader:
             raise UnusableError("bad_status", "Observation.status is not a known status")
         if any(_STATUSES.get(holder.status) == "retracted" for _, holder in lineage[1:]):
             status = "retracted"
+        if self._is_about_another(lineage):
+            detail = "its focus is not the patient, as for a fetus or a device"
+            issues.append(ParseIssue("skipped", "other_focus", detail, "", entry.where))
+            return
         specimen = self._specimen(lineage)
         parts = list(self._meanings(result, self._context(lineage, specimen), entry.where))
         version = self._version(
@@ -137,13 +142,29 @@ class ResultReader:
         self, result: ResultResource, context: Context, where: str
     ) -> Iterator[tuple[Meaning, Component]]:
         # A panel's own code says nothing once its parts carry the values.
-        heading = (result.component or result.has_member) and not _has_value(result)
+        heading = bool(result.component or result.has_member) and not _has_value(result)
+        whole = self._interpreter.meaning(_codings(result.code), context) if heading else None
+        if isinstance(whole, ParseIssue) and whole.reason == "other_measurement":
+            self._parsed.issues.append(whole._replace(where=where))  # and so are all its parts
+            return
+        # The name of the whole can rule out its parts, as "pulmonary artery pressure" does.
+        title = tuple(Coding("", "", each.display) for each in _codings(result.code) if heading)
         for part in result.component if heading else [result, *result.component]:
-            meaning = self._interpreter.meaning(_codings(part.code), context)
+            meaning = self._interpreter.meaning(_codings(part.code) + title, context)
+            if isinstance(meaning, ParseIssue) and part.value_codeable_concept:
+                meaning = oxygen_finding(meaning, part.value_codeable_concept.codes)
             if isinstance(meaning, Meaning):
                 yield meaning, part
             else:
                 self._parsed.issues.append(meaning._replace(where=where))
+
+    def _is_about_another(self, lineage: _Lineage) -> bool:
+        foci = [(entry, focus) for entry, held in lineage for focus in held.focus[:MAX_CODINGS]]
+        patient = set(self._subject(lineage).patient) if foci else set()
+        named = (
+            self._entries.named_by(focus, "Patient", entry, quiet=True) for entry, focus in foci
+        )
+        return any(patient.isdisjoint(ids) for ids in named)
 
     def _version(self, entry: Entry, preliminary: bool, replaces: bool) -> ResultVersion | None:
         owner = entry.container
@@ -183,17 +204,30 @@ class ResultReader:
         return self._clock.read(written)
 
     def _context(self, lineage: _Lineage, specimen: Specimen | None) -> Context:
-        types = specimen.type.codes if specimen and specimen.type else []
-        kind = next((terms.SPECIMENS[code] for code in types if code in terms.SPECIMENS), None)
+        source = self._specimen_texts(lineage, specimen)
+        site = next((held.body_site.texts for _, held in lineage if held.body_site), ())
         concepts = (each for _, held in lineage for each in held.category[:MAX_CODINGS])
         categories = {code for each in concepts for code in each.codes}
         if "vital-signs" in categories:
-            return Context(False, kind)
+            return Context(False, source, site)
         codes = {code for _, held in lineage if held.code for code in held.code.codes}
-        laboratory = bool(kind or categories & _LABORATORY or codes & terms.BLOOD_GAS_PANELS)
-        if not laboratory and codes & {terms.OXYGEN_SATURATION, terms.BODY_TEMPERATURE}:
+        laboratory = self._interpreter.specimen(source) not in (None, "unknown") or bool(
+            categories & _LABORATORY or codes & terms.BLOOD_GAS_PANELS
+        )
+        if not laboratory and codes & {*terms.SATURATIONS, terms.BODY_TEMPERATURE}:
             laboratory = is_blood_gas(self._measured[_moment(lineage)])
-        return Context(laboratory, kind)
+        return Context(laboratory, source, site)
+
+    def _specimen_texts(self, lineage: _Lineage, specimen: Specimen | None) -> tuple[str, ...]:
+        """The specimen's type, and whatever else is recognised as saying what it is."""
+        kind = specimen.type.texts if specimen and specimen.type else ()
+        source = specimen and specimen.collection and specimen.collection.body_site
+        references = (held.specimen for _, held in lineage)
+        named = next((each for each in references if isinstance(each, Reference)), Reference())
+        # A reference's display is often only the sample's number.
+        hints = [source.texts if source else (), (named.display[:200],) if named.display else ()]
+        known = (texts for texts in hints if self._interpreter.specimen(texts) != "unknown")
+        return kind + tuple(text for texts in known for text in texts)
 
     @cached_property
     def _measured(self) -> dict[object, set[str]]:
@@ -220,12 +254,16 @@ def _codings(concept: Concept | None) -> tuple[Coding, ...]:
         for each in concept.coding[:MAX_CODINGS]
         if each.code
     )
-    return codings or ((Coding(concept.text[:200]),) if concept.text else ())
+    if not concept.text:
+        return codings
+    return (
+        (*codings, Coding("", "", concept.text[:60])) if codings else (Coding(concept.text[:200]),)
+    )
 
 
 def _has_value(part: Component) -> bool:
     simple = part.value_quantity or part.value_string or part.value_codeable_concept
-    return bool(simple) or part.value_integer is not None
+    return bool(simple) or part.value_integer is not None or part.value_boolean is not None
 
 
 def _value(part: Component, meaning: Meaning) -> tuple[str, tuple[str, ...]]:
@@ -236,11 +274,13 @@ def _value(part: Component, meaning: Meaning) -> tuple[str, tuple[str, ...]]:
         units = tuple(unit[:100] for unit in (quantity.code, quantity.unit) if unit)
         return f"{quantity.comparator or ''}{quantity.value}", units
     if concept := part.value_codeable_concept:
-        known = terms.ANSWERS.get(meaning.target.name, ())
-        texts = [t for each in concept.coding for t in (each.code, each.display) if t]
-        texts += [concept.text] if concept.text else []
-        understood = (t for t in texts if t.lower() in known)
-        return next(understood, concept.text or "a concept"), ()
+        texts = sorted(concept.texts, key=str.isdigit)  # a local number need not be on our scale
+        known = (text for text in texts if terms.answer_key(text) in meaning.answers)
+        return next(known, concept.text or "a concept"), ()
+    if part.value_boolean is not None:
+        return str(part.value_boolean), ()
+    if meaning.coding.code in (terms.ON_OXYGEN, terms.ROOM_AIR) and not _has_value(part):
+        return meaning.coding.code, ()  # the finding is its own value
     if part.value_integer is not None:
         return str(part.value_integer), ()
     return part.value_string or ("a range" if part.value_range or part.value_ratio else ""), ()

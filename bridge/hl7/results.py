@@ -5,13 +5,14 @@ from functools import lru_cache
 
 from bridge.facts import ParsedMessage, Results, ResultVersion, Subject
 from bridge.hl7.message import Message, Segment, components, first, text_of
-from bridge.observations import observe, reconcile_results
+from bridge.observations import observe, oxygen_finding, reconcile_results
 from bridge.times import Clock
 from chart import terminology as terms
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
+from chart.meaning import Context, Meaning
 from chart.messages import Observation
-from chart.reading import BLOOD_GAS, VITAL_SIGNS, Context, Meaning
+from chart.reading import BLOOD_GAS, VITAL_SIGNS, Interpreter
 from chart.terminology import Coding
 from chart.variables import BY_NAME
 
@@ -24,6 +25,7 @@ _PRELIMINARY = frozenset("PRS")
 _WITHOUT_VALUE = frozenset("XIUNO")
 _UNTRUSTED_FLAGS = frozenset({"INV", "NAV", "QUES", "CAL", "TEST", "DEMO"})
 _LABORATORY_SECTIONS = frozenset({"BG", "CH", "HM", "LAB"})
+_NOT_A_PATIENT = frozenset("CQ")  # the roles of a calibrator and of a control
 _NOT_MEASURED = frozenset({"ED", "RP", "NA", "MA"})
 _CODED = frozenset({"CE", "CWE", "CNE"})
 _MESSAGE_TIME = ParseIssue("noted", "message_time", "a result with no time of its own took MSH-7")
@@ -47,9 +49,13 @@ def read_order(
     filler = first(order.obr[3]) or first(order.orc[3]) or first(order.obr[2])
     by_time: dict[int, Results] = {}
     for number, obx in order.results:
-        meaning = interpreter.meaning(_codings(obx[3]), context)
+        own = context._replace(body_site=_texts(obx[20])) if obx[20] else context
+        meaning = interpreter.meaning(_codings(obx[3]), own)
+        if isinstance(meaning, ParseIssue) and obx[2] in _CODED:
+            meaning = oxygen_finding(meaning, _texts(obx[5]))
         if isinstance(meaning, ParseIssue):
-            issues.append(meaning)
+            lost = meaning.severity == "lost"
+            issues.append(meaning._replace(where=f"OBX {number}") if lost else meaning)
             continue
         where = f"OBX {number}"
         letter = (first(obx[11]) or first(order.obr[25]).replace("A", "P")).upper()
@@ -110,15 +116,41 @@ def _identify(filler: str, meaning: Meaning, sub_id: str, time_ms: int) -> tuple
 
 
 def _context(order: Order, message: Message) -> Context:
-    specimen = terms.SPECIMENS.get((first(order.spm[4]) or first(order.obr[15])).upper())
+    specimen = _specimen(order, message.sender.interpreter)
     names = message.sender.interpreter.names(_codings(obx[3]) for _, obx in order.results)
     laboratory = names.isdisjoint(VITAL_SIGNS) and bool(
-        specimen
+        (specimen and message.sender.interpreter.specimen(specimen) != "unknown")
         or names & BLOOD_GAS
         or first(order.obr[24]) in _LABORATORY_SECTIONS
         or first(order.obr[4]) in terms.BLOOD_GAS_PANELS
     )
     return Context(laboratory, specimen)
+
+
+def _specimen(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
+    """The codes and names of an order's specimen, and of its source where that says more."""
+    kind, source, role = order.spm[4], order.spm[8], order.spm[11]
+    if order.obr[15] and not kind:
+        # Its parts are a coded type, additives, free text, a site, two more, and a role.
+        parts = [part.replace("&", "^") for part in components(order.obr[15], 7)]
+        plain = "&" not in order.obr[15]  # many senders write it as one coded value
+        kind, source, role = "^".join(parts[:2]) if plain else parts[0], parts[3], parts[6]
+        kind = kind.strip("^") or parts[2]
+    if role and first(role).upper() in _NOT_A_PATIENT:
+        return ("control",)
+    if not kind:
+        stated = (obx[5] for _, obx in order.results if terms.SPECIMEN_SOURCE in obx[3])
+        kind = next(stated, "")
+    if source and interpreter.specimen(_texts(source)) != "unknown":
+        return _texts(kind) + _texts(source)
+    return _texts(kind)
+
+
+@lru_cache(maxsize=1024)
+def _texts(field: str) -> tuple[str, ...]:
+    """The codes and names in a coded field."""
+    parts = components(field, 9)
+    return tuple(text for at in (0, 1, 3, 4, 8) if (text := text_of(parts[at])))
 
 
 @lru_cache(maxsize=8192)
@@ -141,8 +173,10 @@ def _value(obx: Segment, meaning: Meaning) -> str:
     if "^" not in value or "~" in value:
         return text_of(value)
     parts = [text_of(part) for part in components(value, 4)]
-    if answers := terms.ANSWERS.get(meaning.target.name):
-        return next((part for part in parts if part.lower() in answers), parts[0] or parts[1])
+    # A local code beside a word, as in 1^Alert or 1^Walk in, need not be on our scale.
+    texts = sorted(_texts(value), key=str.isdigit) if meaning.answers and obx[2] != "SN" else []
+    if answer := next((text for text in texts if terms.answer_key(text) in meaning.answers), None):
+        return answer
     if obx[2] in _CODED:
         return parts[0] or parts[1]
     if obx[2] == "SN" or not parts[0].strip("<>="):

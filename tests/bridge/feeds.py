@@ -62,7 +62,8 @@ def adt(event, time, *more, patient="P1^^^HOSP^MR", born="19500601", **visit):
     return "\r".join([*head, *more, pv1(**visit)])
 
 
-def concept(code, system="http://loinc.org"):
+def concept(code, system=None):
+    system = system or ("http://snomed.info/sct" if code.isdigit() else "http://loinc.org")
     return {"coding": [{"system": system, "code": code}]}
 
 

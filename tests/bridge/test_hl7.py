@@ -221,8 +221,8 @@ def test_the_unit_decides_the_conversion(code, value, unit, expected, reasons):
         ("3150-0", 4, "L/min", "unknown_unit"),
         ("8867-4", "120/80", "", "bad_value"),
         ("67775-7", "asleep", "", "bad_value"),
-        ("2756-5", 7.0, "[pH]", "unmapped_code"),
-        ("8440-0", 25, "mm[Hg]", "unmapped_code"),
+        ("2756-5", 7.0, "[pH]", "other_measurement"),
+        ("8440-0", 25, "mm[Hg]", "other_measurement"),
     ],
 )
 def test_a_doubtful_value_is_counted_and_never_guessed(code, value, unit, reason):

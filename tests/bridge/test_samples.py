@@ -74,7 +74,7 @@ def test_every_file_converts_to_events_that_the_worker_takes(test_data, zone):
         ("fhir/*serum-bun*", "BUN=10.0", "date_only"),
         ("fhir/*serum-calcium*", "Calcium=7.7", "date_only"),
         ("fhir/*satO2-fiO2*", "O2Sat=95.0 O2Flow=6.0", ""),
-        ("fhir/*average-blood*", "", "96608-5"),
+        ("fhir/*average-blood*", "", "an average"),
         (
             "fhir/*ghp*",
             "Hgb=17.6 Hct=55.0 Platelets=444.0 WBC=4.6 Neutrophils=0.9"

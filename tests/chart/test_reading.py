@@ -54,6 +54,28 @@ CASES = [
     ([("67775-7", "responds to voice", "")], "AVPU=2"),
     ([("67775-7", "asleep", ""), PULSE], "HR=80"),
     ([("2756-5", 6.5, "[pH]"), PULSE], "HR=80"),
+    ([("85354-9", "78/palp", "")], "SBP=78"),
+    ([("2524-7", "GREATER THAN 15", "mmol/L")], "Lactate>15"),
+    ([("777-3", "less than or equal to 5", "thou/cumm")], "Platelets<=5"),
+    ([("8310-5", 102.2, "Deg. F"), ("8889-8", 99, "beats per min")], "HR=99 Temp=39"),
+    ([("76214-6", 8, "265987"), ("76270-8", 30, "264672")], "MAP=60 Resp=30"),
+    ([("12227-5", 0.6, "x10(3)/mcL"), ("751-8", 200, "cells/mm3")], "Neutrophils=0.2 WBC=0.6"),
+    ([("751-8", 12, "%"), ("770-8", 12, "%"), PULSE], "HR=80"),
+    ([("751-8", 65, ""), PULSE], "HR=80"),
+    ([("67775-7", "LA17107-6", "")], "AVPU=3"),
+    ([("3151-8", "Room air", ""), ("3150-0", "RA", "")], "FiO2=0.21 O2Flow=0"),
+    ([("75636-1", "ESI-2", "")], "TriageLevel=2"),
+    ([("75636-1", "3 - Urgent", "")], "TriageLevel=3"),
+    ([("75636-1", 4, "")], "TriageLevel=4"),
+    ([("364075005", 121, "/min"), ("75367002", "82/44", "")], "DBP=44 HR=121 SBP=82"),
+    ([("1104441000000107", "130987000", "")], "AVPU=1"),
+    ([("371825009", "yes", "")], "OnOxygen=1"),
+    ([("371825009", "373067005", "")], "OnOxygen=0"),
+    ([("371825009", 4, "L/min")], "O2Flow=4"),
+    ([("371825009", 28, "%")], "FiO2=0.28"),
+    ([("722742002", 1, "")], "OnOxygen=0"),
+    ([("1104331000000105", 2, "")], "OnOxygen=1"),
+    ([("442476006", 70, "%"), PH], "SaO2=70 pH=7.31"),
 ]
 
 
@@ -78,7 +100,7 @@ def through_the_bridge(message):
 
 
 def by_hl7(readings, _):
-    segments = (feeds.obx(f"{code}^^LN", value, unit) for code, value, unit in readings)
+    segments = (feeds.obx(f"{c}^^{'LN' if '-' in c else 'SCT'}", *rest) for c, *rest in readings)
     return through_the_bridge(feeds.oru(*segments))
 
 

@@ -25,6 +25,25 @@ from chart.variables import BY_NAME, VARIABLES
         ("PaCO2", 5.3, "kPa", 39.8),
         ("TroponinI", 45, "ng/L", 0.045),
         ("HR", 80, "{beats}/min", 80),
+        ("HR", 80, "Beats per Minute", 80),
+        ("Temp", 39.1, "degrees C", 39.1),
+        ("Temp", 39.1, "\N{DEGREE CELSIUS}", 39.1),
+        ("Temp", 102.2, "\N{MASCULINE ORDINAL INDICATOR}F", 39),
+        ("Creatinine", 176.84, "mcmol/L", 2.0),
+        ("O2Flow", 4, "litres per minute", 4),
+        *[
+            ("Platelets", 90, unit, 90)
+            for unit in [
+                "10*3/mcL",
+                "10³/µL",
+                "10E9/L",
+                "10**3/mm3",
+                "X10+9/L",
+                "K/cumm",
+                "Thousand/uL",
+                "/nL",
+            ]
+        ],
     ],
 )
 def test_a_value_is_converted_to_the_variables_own_unit(name, value, unit, expected):

@@ -1,0 +1,167 @@
+"""What a result measures, going by its codes, its specimen and its body site."""
+
+import re
+from typing import NamedTuple
+
+from chart import terminology as terms
+from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, IGNORE, CodeMap, Target
+from chart.errors import ParseIssue
+from chart.specimens import Specimen, body_site_kind, names_another_measurement, specimen_kind
+from chart.terminology import Coding
+from chart.variables import BY_NAME
+
+LABORATORY_TEMPERATURE = ParseIssue(
+    "skipped", "laboratory_temperature", "a laboratory's temperature is not a new bedside reading"
+)
+_SPECIMEN_ISSUES = {
+    "not_blood": ParseIssue("skipped", "other_specimen", "the specimen is not blood"),
+    "unknown": ParseIssue(
+        "lost", "unknown_specimen", "list the specimen under [specimens] in the site file"
+    ),
+}
+_BODY_SITE_ISSUES = {
+    "other": ParseIssue("skipped", "other_body_site", "that site gives another measurement"),
+    "unknown": ParseIssue(
+        "lost", "unknown_body_site", "list the body site under [body_sites] in the site file"
+    ),
+}
+
+_PRESSURE_NAMES = ("SBP", "DBP", "MAP")
+_PRESSURES = re.compile(
+    r"([\d.,]+)?\s*/\s*(?:([\d.,]+)|(?i:palp\w*|p\b))?\s*(?:\(([\d.,]+)\))?\s*([a-zA-Z].*)?"
+)
+
+
+class Context(NamedTuple):
+    """Where a reading was made, which can decide what its code means."""
+
+    laboratory: bool = False
+    specimen: tuple[str, ...] = ()  # the codes and names of each, as stated
+    body_site: tuple[str, ...] = ()
+
+
+BEDSIDE = Context()
+
+
+class Meaning(NamedTuple):
+    target: Target
+    coding: Coding
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The variables that a result under this code bears on."""
+        name = self.target.name
+        if name == BLOOD_PRESSURE:
+            return _PRESSURE_NAMES[:2]
+        return ("GCS",) if name in GCS_PARTS else (name,)
+
+    @property
+    def answers(self) -> dict[str, float]:
+        """The words and answer codes that stand for a value, by `answer_key`."""
+        return terms.ANSWERS.get(self.coding.code) or terms.ANSWERS.get(self.target.name, {})
+
+    def split(self, value: str | float, units: tuple[str, ...]) -> list[tuple[str, str | float]]:
+        """A value under the name of what it measures; for 120/80, each part under its own."""
+        name = self.target.name
+        if name in (BLOOD_PRESSURE, "SBP", "DBP") and (
+            pair := _PRESSURES.fullmatch(str(value)[:64])
+        ):
+            parts = zip(_PRESSURE_NAMES, pair.groups(), strict=False)
+            return [(each, part + (pair[4] or "")) for each, part in parts if part]
+        if name == "OnOxygen" and any(units) and not BY_NAME[name].takes(units[0]):
+            name = "FiO2" if BY_NAME["FiO2"].takes(units[0]) else "O2Flow"  # it says how much
+        return [(name, value)]
+
+
+def find_specimen(codes: CodeMap, texts: tuple[str, ...]) -> Specimen | None:
+    listed = (codes.specimens.get(text.lower()) for text in texts)
+    return next(filter(None, listed), None) or specimen_kind(texts)
+
+
+def find_meaning(
+    codes: CodeMap, codings: tuple[Coding, ...], context: Context
+) -> Meaning | ParseIssue:
+    """What a result's codes stand for, or why it is left out."""
+    if not codings:
+        return ParseIssue("skipped", "no_code", "the result has no code")
+    local = {c: target for c in codings if (target := codes.target(c.code, c.system))}
+    for coding in codings:
+        other = terms.OTHER_MEASUREMENTS.get(coding.code)
+        if other and coding.is_standard and coding not in local:
+            return _other_measurement(coding, f"it is {other}")
+    specimen = find_specimen(codes, context.specimen)
+    mapped = (Meaning(target, coding) for coding, target in local.items())
+    found = next(mapped, None) or _standard_meaning(codings, context.laboratory, specimen)
+    if isinstance(found, ParseIssue):
+        return found
+    if found.target.name == IGNORE:
+        return ParseIssue("skipped", "ignored_code", "the code is known and not wanted")
+    if issue := other_specimen(found, specimen):
+        return issue._replace(item=_with_qualifier(found, context.specimen))
+    if issue := _other_body_site(codes, found, context.body_site):
+        return issue._replace(item=_with_qualifier(found, context.body_site))
+    if context.laboratory and found.coding.code == terms.BODY_TEMPERATURE:
+        return LABORATORY_TEMPERATURE._replace(item=str(found.coding))
+    return found
+
+
+def _other_body_site(codes: CodeMap, meaning: Meaning, texts: tuple[str, ...]) -> ParseIssue | None:
+    if (kind := body_site_kind(meaning.names[0], texts)) is None:
+        return None
+    listed = (codes.body_sites.get(text.lower()) for text in texts)
+    return _BODY_SITE_ISSUES.get(next(filter(None, listed), kind))
+
+
+def _standard_meaning(
+    codings: tuple[Coding, ...], laboratory: bool, specimen: Specimen | None
+) -> Meaning | ParseIssue:
+    """Where a result's codes disagree, the more specific one decides."""
+    by_specimen = terms.IF_ARTERIAL if specimen == "arterial" else {}
+    known = {c: name for c in codings if (name := by_specimen.get(c.code) or c.standard_name)}
+    if not known:
+        name = terms.SUGGESTIONS.get(codings[0].code)
+        advice = f"close to {name}: map it" if name else "map it, or ignore it,"
+        detail = f"{advice} under [codes] in the site file"
+        return ParseIssue("skipped", "unmapped_code", detail, str(codings[0]))
+    wanted = {c: name for c, name in known.items() if name != IGNORE} or known
+    specific = {c: name for c, name in wanted.items() if c.code not in terms.GENERIC}
+    if set(specific.values()) == {"O2Sat", "SaO2"}:  # an oximeter also measures arterial blood
+        specific = {c: name for c, name in specific.items() if name == "O2Sat"}
+    candidates = specific or wanted
+    # A half of a blood pressure may carry the code of the whole as well.
+    halves = {c: name for c, name in candidates.items() if name != BLOOD_PRESSURE}
+    (coding, name), *others = (halves or candidates).items()
+    if any(other != name for _, other in others):
+        detail = "its codes name different variables: map one under [codes] in the site file"
+        return ParseIssue("lost", "conflicting_codes", detail, str(coding))
+    if coding.code in terms.SATURATIONS:
+        name = "SaO2" if laboratory else "O2Sat"
+    meaning = Meaning(Target(name), coding)
+    variable = BY_NAME.get(meaning.names[0])
+    names = (each.display for each in codings)
+    if variable and names_another_measurement(variable.name, not variable.bedside, names):
+        return _other_measurement(coding, "its name says that it is measured elsewhere")
+    # An unknown SNOMED CT code is most often a synonym; LOINC and MDC have none.
+    precise = terms.LOINC_SYSTEMS - {""} | terms.MDC_SYSTEMS
+    for other in () if specific else codings:
+        unknown = other not in known and other.code not in terms.UNSPECIFIC
+        if unknown and other.system.lower() in precise:
+            return _other_measurement(other, f"it is some particular kind of {name}")
+    return meaning
+
+
+def _other_measurement(coding: Coding, why: str) -> ParseIssue:
+    detail = f"{why}: to take it, map it under [codes] in the site file"
+    return ParseIssue("skipped", "other_measurement", detail, str(coding))
+
+
+def other_specimen(meaning: Meaning, specimen: Specimen | None) -> ParseIssue | None:
+    """Why this specimen does not give the variable, if it does not."""
+    name = meaning.names[0]
+    if specimen == "venous" and name in ("SaO2", "O2Sat", "PaCO2"):
+        return ParseIssue("skipped", "other_specimen", "the specimen is not arterial")
+    return None if specimen is None or BY_NAME[name].bedside else _SPECIMEN_ISSUES.get(specimen)
+
+
+def _with_qualifier(meaning: Meaning, texts: tuple[str, ...]) -> str:
+    return f"{meaning.coding} from {texts[0][:40]}"

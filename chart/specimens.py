@@ -1,0 +1,114 @@
+"""Which specimens and body sites give the measurement that a variable means.
+
+Each is known by its code in HL7's tables 0070, 0163 and 0487 or in SNOMED CT, or by its words.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+Specimen = Literal["arterial", "venous", "blood", "not_blood", "unknown"]
+BodySite = Literal["body", "other", "unknown"]
+
+
+def _any_of(terms: str) -> re.Pattern[str]:
+    """Finds one of these as a whole word. A star stands for the rest of a word."""
+    choices = terms.replace("*", r"\w*").replace("_", r"\W+").split()
+    return re.compile(rf"\b(?:{'|'.join(choices)})\b", re.IGNORECASE)
+
+
+_UNSTATED = _any_of("xxx unk unknown unspecified not_specified none null na n_a")
+_NOT_BLOOD = (
+    "urin* harn csf liquor cerebrospinal spinal fluid* stool fa?ec* sputum saliva sweat semen"
+    " pleura* ascit* periton* pericard* synov* dialys[ai]te drain* gastric bile amnio* marrow"
+    " tissue swab lavage aspirate abscess wound cord umbilic* fo?etal menstrual bag donor autopsy"
+    " control qc calibrat* circuit oxygenator ur urc urt urns stl flu plr prt snv diaf spt"
+    " mbld bldco cbld bbl bpu plb fblood 122575003 258450006 119339001"
+)
+# In order: "cord blood" is not the patient's blood, and a line that may be either is not arterial.
+_SPECIMENS: dict[Specimen, re.Pattern[str]] = {
+    "not_blood": _any_of(_NOT_BLOOD),
+    "venous": _any_of(
+        "ven venous vein ven(ö|oe)s* veineux veni?puncture vbg central_line picc mixed"
+        " pulmonary_artery bldv lnv 122555007"
+    ),
+    "arterial": _any_of("art arteri* artéri* artery abg a_line blda abld lna 122552005"),
+    "blood": _any_of(
+        "blood serum sérum plasma capillar* kapillar* finger_?(stick|prick) \\w*blut sang sangre"
+        " edta heparin* citrate* sst (red|gold|green|lavender|purple|blue|gr[ae]y)_top"
+        " bld wb ser serpl plas ppp bldc aseru cseru 119297000 119364003 119361006 122554006"
+    ),
+}
+
+_PRESSURES = ("SBP", "DBP", "MAP")
+_NOT_A_READING = "fo?etal fo?etus fhr target goal "
+# Words in the name of a test or of a site that make it another measurement than the variable.
+_OTHER_MEASUREMENT = {
+    **dict.fromkeys(
+        _PRESSURES,
+        _any_of(
+            _NOT_A_READING + "pulmon* pap vein venous cvp wedge atri[au]* ventri*"
+            " intracranial icp umbilical circuit"
+        ),
+    ),
+    **dict.fromkeys(
+        ("O2Sat", "SaO2"),
+        _any_of(_NOT_A_READING + "venous vein pulmonary sc?vo2 regional cerebral tissue"),
+    ),
+    "Temp": _any_of(
+        _NOT_A_READING + "airway myocard* skin brain intracranial joint breast ambient incubator"
+        " injectate water blanket dialysate humidifier foot toe finger hand"
+    ),
+    "HR": _any_of(_NOT_A_READING),
+}
+_LIMBS_AND_ARTERIES = (
+    "arm* forearm wrist leg thigh calf ankle finger toe limb extremity brachial radial femoral"
+    " tibial pedal pedis popliteal aort* arter* oberarm [lr]a [lr]u[ae] [lr]le [lr][lmu]fa"
+    " [lr]acf [lr]t 368208006 368209003 9736006 5951000 11207009 61396006 6685009 51636004"
+    " 7569003 29707007 2402003 51114001 11527006 17137000 723961002 723962009 7657000 113270003"
+    " 69833005 45631007 368504007 368503001 13363002 214912001 214811007 49256001 368469003"
+    " 54247002 281130003 57034009 7832008"
+)
+_TEMPERATURE_SITES = (
+    "oral* mouth sublingual* axil* armpit re[ck]t* ears? ohr tympan* bladder foley o?esophag*"
+    " nasophar* temporal forehead core blood pulmonary_artery groin inguinal vagin* [lrb]e"
+    " 74262004 123851003 422543003 91470000 34402009 117590005 42859004 89837001 32849002"
+    " 71836000 52795006 26893007 76784001 81040000"
+)
+# A pulse is the same wherever on the patient it is found.
+_PULSE_SITES = (
+    f"{_LIMBS_AND_ARTERIES} {_TEMPERATURE_SITES} heart apex apical chest carotid neck earlobe nose"
+    " nasal hand thumb digit index foot heel [lr][hfngd] bn bu [lr][ap]c 80891009"
+)
+_BODY_SITES = {
+    **dict.fromkeys(_PRESSURES, _any_of(_LIMBS_AND_ARTERIES)),
+    **dict.fromkeys(("HR", "O2Sat"), _any_of(_PULSE_SITES)),
+    "Temp": _any_of(_TEMPERATURE_SITES),
+}
+
+
+def _stated(texts: Iterable[str]) -> str:
+    stripped = (text[:200].strip().replace("_", " ") for text in texts)
+    return " | ".join(text for text in stripped if text and not _UNSTATED.fullmatch(text))
+
+
+def specimen_kind(texts: Iterable[str]) -> Specimen | None:
+    """The kind of a specimen, from its codes and names. None if they state nothing."""
+    if not (stated := _stated(texts)):
+        return None
+    return next((kind for kind, words in _SPECIMENS.items() if words.search(stated)), "unknown")
+
+
+def body_site_kind(name: str, texts: Iterable[str]) -> BodySite | None:
+    """Whether a site gives this variable. None if none is stated, or if it does not matter."""
+    if name not in _BODY_SITES or not (stated := _stated(texts)):
+        return None
+    if _OTHER_MEASUREMENT[name].search(stated):
+        return "other"
+    return "body" if _BODY_SITES[name].search(stated) else "unknown"
+
+
+def names_another_measurement(name: str, laboratory: bool, texts: Iterable[str]) -> bool:
+    """Whether a test's own names, such as "urine creatinine", rule this variable out."""
+    words = _OTHER_MEASUREMENT.get(name, _SPECIMENS["not_blood"] if laboratory else None)
+    return bool(words and words.search(_stated(texts)))
