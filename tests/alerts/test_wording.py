@@ -31,6 +31,9 @@ def alert(contributions=(), **fields):
         (Contribution(reading("FiO2", 0.55), 0.2), "inspired oxygen 55%"),
         (Contribution(reading("Lactate", 15, comparator=">"), 0.2), "lactate >15 mmol/L"),
         (Contribution(reading("Lactate", 1.1), 0.2, "ordered"), "lactate was ordered"),
+        (Contribution(reading("Lactate", 2, comparator=">"), 0.2, "ordered"), "lactate >2 mmol/L"),
+        (Contribution(reading("AVPU", 1), 0.2), "newly confused"),
+        (Contribution(reading("TriageLevel", 2), 0.2), "triage level 2"),
     ],
 )
 def test_a_reason_reads_as_a_nurse_would_say_it(contribution, text):
@@ -54,3 +57,17 @@ def test_the_sentence_fits_a_pager_whatever_the_place_is_called():
 def test_a_clearing_says_why():
     summary = summarise(alert(kind="cleared", reason="discharged", risk=None, bed="4"))
     assert summary == "Sepsis alert cleared, bed 4: the patient was discharged."
+
+
+def test_a_risk_of_diagnosis_names_no_hours():
+    assert summarise(alert([FEVER], outcome="diagnosis")) == (
+        "Sepsis risk 4.1% this stay (usual 0.4%): temperature 39.2 C."
+    )
+
+
+def test_a_screens_page_gives_its_criteria_and_no_probability():
+    lactate = Contribution(reading("Lactate", 5.5), 0.5)
+    page = alert([lactate, FEVER], source="screen", level="shock", ward="4B")
+    assert summarise(page, 3 * HOUR_MS) == (
+        "Septic shock screen met, 4B, as of 3 h ago: lactate 5.5 mmol/L; temperature 39.2 C."
+    )
