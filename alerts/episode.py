@@ -38,6 +38,14 @@ class Evidence(NamedTuple):
         return self.finding is not None or self.risk >= policy.upper
 
 
+class Grounds(NamedTuple):
+    """When a source was met, and where, since the rules differ by place."""
+
+    time_ms: int
+    ward: str | None
+    setting: CareSetting
+
+
 class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """Where an encounter's latest episode stands. Part of the stored format."""
 
@@ -56,8 +64,8 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     level: ScreenLevel | None = None
     organs: dict[str, float | None] = {}  # with their severity, where it is known
     # What it rests on, to be judged again if readings are withdrawn.
-    raised: tuple[int, str | None, CareSetting] | None = None  # time, ward and setting
-    supported_ms: int | None = None  # when a source was last met
+    raised_on: Grounds | None = None
+    last_met: Grounds | None = None
     # Its end.
     low_since_ms: int | None = None
     recovered_ms: int | None = None
@@ -189,13 +197,13 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
             self.dismiss(time_ms)
         elif alert.reason is None:
             self.open, self.escalated, self.source = True, alert.kind == "escalated", alert.source
-            self.paged_ms, self.supported_ms, self.amended = time_ms, time_ms, False
+            self.paged_ms, self.amended = time_ms, False
             self.decided_ms, self.sequence = to_ms(alert.emitted_at or alert.time), alert.sequence
             self.paged_risk = max(alert.risk or 0, alert.threshold)
             # The readings just after a page complete its picture, so that is worked out again.
             self.scale = "" if alert.clock else None
-            if not self.escalated:
-                self.raised = time_ms, alert.ward, alert.setting
+            self.last_met = Grounds(time_ms, alert.ward, alert.setting)
+            self.raised_on = self.raised_on if self.escalated else self.last_met
 
     def _is_worse(self, finding: Finding) -> bool:
         paged_ms = self.paged_ms or 0

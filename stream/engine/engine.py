@@ -83,6 +83,8 @@ class Engine:
         decided: list[tuple[Alert, Moment]] = []
         for step in steps:
             state, situation = step.encounter.state, step.situation
+            if type(step.event) is MergeEvent:
+                _absorb(state, step.event)
             seen_ms = state.vitals_ms or state.measured_ms
             now_ms = _advance(state, step)
             score = next(scores) if step.queued else None
@@ -132,14 +134,16 @@ class Engine:
             alert.summary = summarise(alert, moment.received_ms - to_ms(alert.time))
 
 
+def _absorb(state: EncounterState, merge: MergeEvent) -> None:
+    source, merge.source = merge.source, deepcopy(merge.source)  # history keeps it as it was
+    state.absorb_episode(source)
+
+
 def _advance(state: EncounterState, step: Step) -> int:
     """Bring the state's times up to an event. Returns the present, as far as it is known."""
     event, time_ms = step.event, step.time_ms
     if type(event) is NotSepsisEvent:  # its time is that of a clinician's clock, not of the feed
         return state.clock_ms
-    if type(event) is MergeEvent:
-        source, event.source = event.source, deepcopy(event.source)
-        state.absorb_episode(source)
     if time_ms > state.clock_ms:
         state.clock_ms = time_ms
     now_ms, received_ms = state.clock_ms, event.received_ms

@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 
-from alerts.episode import Evidence
+from alerts.episode import Evidence, Grounds
 from alerts.record import Alert, ClearReason, Kind
 from alerts.screen import LOOK_BACK_MS, Finding, screen
 from chart.clock import to_datetime
@@ -58,6 +58,10 @@ class Moment:
             finding,
             state.vitals_ms if brought_vitals else None,
         )
+
+    @property
+    def grounds(self) -> Grounds:
+        return Grounds(self.evidence.time_ms, self.step.situation.ward, self.rules.setting)
 
     def chart(self, span_ms: int = LOOK_BACK_MS) -> Timeline:
         """The timeline just after the event, for a reader that looks back no further than this."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
+from alerts.episode import Grounds
 from alerts.record import ClearReason
 from alerts.screen import still_failing
 from chart.clock import HOUR_MS, MINUTE_MS
@@ -39,6 +40,8 @@ def decide(moment: Moment) -> None:
 def lapse(moment: Moment) -> None:
     """An old episode must not hide a new illness."""
     episode, step, seen_ms = moment.state.episode, moment.step, moment.seen_ms
+    if step.beginning in ("patient", "readmission"):
+        moment.state.backlog_since_ms = None  # what was waiting to page is not of this stay
     if step.beginning == "patient" or (
         step.beginning == "admission"
         and episode.open
@@ -73,14 +76,15 @@ def withdraw(moment: Moment) -> None:
     episode.amended |= (step.changed_from_ms or 0) <= (episode.paged_ms or 0)
     if episode.level:
         episode.take_back(moment.judge(rules, before=True)[1], step.finding)
-    raised_ms, ward, setting = episode.raised or (episode.paged_ms, None, None)
-    supported_ms = episode.supported_ms or raised_ms or 0
-    if moment.evidence.meets(moment.policy) or (step.changed_from_ms or 0) > supported_ms:
+    grounds = {*filter(None, (episode.raised_on, episode.last_met))}
+    grounds = grounds or {Grounds(episode.paged_ms or 0, step.situation.ward, rules.setting)}
+    newest_ms = max(time_ms for time_ms, _, _ in grounds)
+    if moment.evidence.meets(moment.policy) or (step.changed_from_ms or 0) > newest_ms:
         return
-    raised_under = step.situation.book.rules(ward, setting) if setting else rules
 
     def is_supported(before: bool) -> bool:
-        for time_ms, then in {(supported_ms, rules), (raised_ms, raised_under)}:
+        for time_ms, ward, setting in grounds:
+            then = step.situation.book.rules(ward, setting)
             risk, finding = moment.judge(then, before, time_ms)
             if finding or risk >= then.scale.policy.upper:
                 return True
@@ -120,14 +124,13 @@ def page(moment: Moment) -> None:
     elif any(hold(moment) for hold in HOLDS):
         return
     else:
-        if not episode.open:
-            episode.raised = evidence.time_ms, moment.step.situation.ward, moment.rules.setting
+        episode.raised_on = episode.raised_on if episode.open else moment.grounds
         time_ms = episode.note_page(source, evidence, policy)
         moment.send("escalated" if episode.escalated else "raised", time_ms)
         episode.sequence, episode.decided_ms = state.alert_count, moment.received_ms
         episode.paged_late = moment.received_ms - time_ms > OLD_MS
     if evidence.meets(policy):
-        episode.supported_ms = evidence.time_ms
+        episode.last_met = moment.grounds
 
 
 def recover(moment: Moment) -> None:
