@@ -1,12 +1,15 @@
 """The bedside scores after each event of a cohort, from what had arrived by then."""
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from chart.clock import HOUR_MS
 from chart.scores import INPUTS, SCORES, VALID_HOURS, total
 from chart.variables import BY_NAME
 from cohort.cohort import Cohort
+
+VITAL_SIGNS = ("HR", "Temp", "Resp", "SBP", "O2Sat")
 
 _STAYS_AT_ONCE = 2000
 
@@ -21,6 +24,17 @@ def bedside_scores(cohort: Cohort) -> dict[str, NDArray[np.int8]]:
         for name, score in SCORES.items():
             scores[name][rows] = total(score(latest))
     return scores
+
+
+def has_vital_signs(cohort: Cohort) -> NDArray[np.bool_]:
+    """For each event, whether a vital sign still stands. Without one, a score of 0 says nothing."""
+    is_vital = cohort.entries["variable"].is_in([BY_NAME[name].id for name in VITAL_SIGNS])
+    own = np.logical_or.reduceat(is_vital.to_numpy()[cohort.entry_of], cohort.offsets[:-1])
+    newest = pl.when("own").then("time_ms").cum_max().forward_fill().over("stay")
+    stands = pl.col("available_ms") - newest <= VALID_HOURS * HOUR_MS
+    return (
+        cohort.events.with_columns(own=own).select(stands.fill_null(False)).to_series().to_numpy()
+    )
 
 
 def _latest(cohort: Cohort) -> dict[str, NDArray[np.float64]]:

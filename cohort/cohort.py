@@ -38,7 +38,7 @@ class Cohort:
     unknown_codes: Sequence[tuple[str, int]] = ()  # the commonest, with their counts
 
     @property
-    def labelled(self) -> bool:
+    def labelled(self) -> bool:  # TRANSITION
         return self.outcome == "onset"
 
     @cached_property
@@ -109,6 +109,13 @@ class Cohort:
             entry_of=self.entry_of[positions],
             offsets=offsets,
         )
+
+    def select_events(self, wanted: NDArray[np.bool_]) -> "Cohort":
+        """The events that a mask marks, and the stays that have any, numbered afresh."""
+        positions, offsets = spans(self.offsets, np.flatnonzero(wanted))
+        events = self.events.filter(pl.Series(wanted))
+        own = replace(self, events=events, entry_of=self.entry_of[positions], offsets=offsets)
+        return own.select(np.diff(own.first_events) > 0)
 
     @cached_property
     def _encounter_ids(self) -> NDArray[np.object_]:

@@ -16,7 +16,7 @@ from cohort.cohort import Cohort, Indexes
 from replay.schedule import Schedule
 from stream.runtime.kafka import KAFKA_ERRORS, Publisher, ensure_topics
 from stream.runtime.message import Message
-from stream.runtime.settings import Settings
+from stream.runtime.settings import FEEDS, Settings
 
 BATCH_EVENTS = 5000
 ATTEMPTS = 3
@@ -35,7 +35,7 @@ async def publish(
     publisher, done = Publisher(settings, linger_ms=5), 0
     stay_of = cohort.events["stay"].to_numpy()
     try:
-        await ensure_topics(settings)
+        await ensure_topics(settings, FEEDS)
         while done < len(schedule.rows):
             await asyncio.sleep((schedule.due_ms[done] - now_ms()) / 1000)
             due = int(np.searchsorted(schedule.due_ms, now_ms(), side="right"))

@@ -1,13 +1,11 @@
 """`python -m replay.run`: what the live engine would have done on past stays."""
 
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from chart.errors import UnusableError
 from cohort import read_cohort
 from cohort.options import DataArgument, ReadOptions, reads_cohort
 
@@ -27,6 +25,9 @@ def main(
     by: Annotated[
         list[str] | None, typer.Option(help="Also give results by this column.", metavar="COLUMN")
     ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(help="Your site's policy file.", envvar="SEPSIS_POLICY")
+    ] = None,
     model: Annotated[
         Path | None,
         typer.Option(help="A model folder, if not the shipped one.", envvar="SEPSIS_MODEL"),
@@ -38,14 +39,16 @@ def main(
         int | None,
         typer.Option(help="Processes to score with; 2 for a large cohort.", min=1, max=64),
     ] = None,
-    threshold: Annotated[float | None, _policy("Raise at this risk: 0.02 is 2%.")] = None,
+    threshold: Annotated[
+        list[str] | None, _policy("Raise at this risk: 0.02 is 2%. For one setting: ward=0.05.")
+    ] = None,
     lower: Annotated[
         float | None, _policy("Clear under this risk. By default it moves with --threshold.")
     ] = None,
     hold_hours: Annotated[float | None, _policy("How long risk stays low before clearing.")] = None,
     quiet_hours: Annotated[float | None, _policy("How long after clearing not to raise.")] = None,
     escalation_factor: Annotated[
-        float | None, _policy("Page again at this multiple of the last paged risk.")
+        float | None, _policy("Page again at this multiple of the last paged odds.")
     ] = None,
 ) -> None:
     """Score past stays with the live engine: what it caught, how early and at what cost."""
@@ -53,34 +56,28 @@ def main(
 
     from cohort.terminal import progress, tell_what_was_left_out
     from replay import results
-    from replay.evaluation.catching import with_threshold
     from replay.evaluation.summary import summarise
     from replay.processes import Pool, default_jobs
     from replay.runner import replay
-    from stream.engine.loading import open_engine
+    from replay.trial import Trial, read_thresholds
 
     tell_what_was_left_out(cohort)
-    changes = {
+    given = {
         "lower": lower,
         "hold_hours": hold_hours,
         "quiet_hours": quiet_hours,
         "escalation_factor": escalation_factor,
     }
-    try:
-        engine = open_engine(model, device)
-        policy = engine.policy if threshold is None else with_threshold(engine.policy, threshold)
-        policy = replace(policy, **{k: v for k, v in changes.items() if v is not None})
-        engine.scales = {s: replace(scale, policy=policy) for s, scale in engine.scales.items()}
-    except ValueError as error:
-        raise UnusableError("bad_option", str(error)) from None
+    changes = {name: value for name, value in given.items() if value is not None}
+    trial = Trial(model, device, policy, read_thresholds(threshold or []), changes)
+    engine = trial.open()
     out.mkdir(mode=0o700, parents=True, exist_ok=True)  # its files hold patient data
 
     others = (jobs or default_jobs(len(cohort.events), device)) - 1
-    pool = Pool(others, partial(open_engine, model, device, asdict(engine.policy)))
     with progress("Scoring", len(cohort.events)) as advance:
-        replayed = replay(cohort, engine, advance, pool if others else None)
+        replayed = replay(cohort, engine, advance, Pool(others, trial.open) if others else None)
     results.write_scores(out, cohort, replayed)
-    summary = summarise(cohort, replayed, engine, shipped_model=model is None)
+    summary = summarise(cohort, replayed, engine, model is None)
     results.write_summary(out, summary)
     results.show(summary, out)
 

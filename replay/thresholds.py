@@ -6,21 +6,26 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from alerts.policy import Policy
-from chart.events import DEFAULT_SETTING
+from alerts.site import SitePolicy
+from chart.errors import UnusableError
+from chart.events import CareSetting
 from cohort.cohort import Cohort
 from model.folder import Calibration, Model, SettingModel
 from model.training.calibrate import calibrate, require_enough, usual_and_deciles
-from replay.evaluation.catching import with_interval, with_threshold
-from replay.evaluation.evaluation import Evaluation, Figures, Floats
+from replay.evaluation.evaluation import Evaluation, Figures, Flags, Floats
 from replay.evaluation.resampling import Resampler
 from replay.runner import replay
+from stream.engine.engine import Engine
 from stream.engine.loading import build_engine
 
 FOLDS = 5
 _RISK_LIMITS = (1e-7, 1 - 1e-6)
+_CHECKS = 8
+_SLACK = 1e-12  # for rounding, where a share meets the goal exactly
 
 
 @dataclass(frozen=True)
@@ -32,27 +37,91 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Tuned:
-    model: Model
+class TunedSetting:
+    part: SettingModel
     before: Figures
     after: Figures  # each stay under the calibration and thresholds of the other folds
+    screen_fits: bool  # if the screen alone is over budget, the goal is met by the model alone
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: Model
+    settings: dict[CareSetting, TunedSetting]  # the one with most events first
+    skipped: dict[CareSetting, str]  # those of the cohort's that were left alone, and why
+
+    @property
+    def before(self) -> Figures:
+        return next(iter(self.settings.values())).before
+
+    @property
+    def after(self) -> Figures:
+        return next(iter(self.settings.values())).after
 
 
 def tune(
-    cohort: Cohort, model: Model, goal: Goal, advance: Callable[[int], None] = lambda _: None
+    cohort: Cohort,
+    model: Model,
+    goal: Goal,
+    advance: Callable[[int], None] = lambda _: None,
+    site: SitePolicy | None = None,
 ) -> Tuned:
-    engine = build_engine(model, "cpu")
-    evaluation = Evaluation.of_scored(cohort, replay(cohort, engine, advance))
-    outcomes, stays = evaluation.outcomes, len(evaluation.cohort.stays)
-    require_enough(outcomes, times=2)
-    logits = logit(evaluation.replayed.risk.astype(float).clip(*_RISK_LIMITS))
+    """Each setting that the cohort has meets the goal by itself, on the events scored there."""
+    whole = _replay(cohort, model, site, advance)
+    if not len(whole.cohort.stays):
+        raise UnusableError("no_adults", "the cohort has no adults, and only adults are scored")
+    rules = whole.replayed.rules
+    rows = {
+        name: whole.per_event([own.setting == name for own in rules]) for name in model.settings
+    }
+    tuned, skipped = {}, {}
+    for setting in sorted(rows, key=lambda name: -rows[name].sum()):
+        if not rows[setting].any():
+            continue
+        # A stay that came here after its onset could not have been caught here.
+        late = ~whole.in_time(rows[setting]) & ~rows[setting][whole.cohort.first_events[:-1]]
+        own = whole.select(rows[setting] & ~late[whole.outcomes.stay])
+        try:
+            require_enough(own.outcomes, times=2)
+        except UnusableError as error:
+            skipped[setting] = str(error)
+        else:
+            tuned[setting] = _tune(own, model, site, setting, goal)
+    for setting, cause in () if tuned else skipped.items():
+        raise UnusableError("too_few_stays", f"to tune the {setting} setting, {cause}")
+    parts = {setting: own.part for setting, own in tuned.items()}
+    return Tuned(model.with_settings(parts), tuned, skipped)
 
-    def fit(fitted: np.ndarray) -> tuple[Calibration, Evaluation, Policy]:
+
+def _replay(
+    cohort: Cohort,
+    model: Model,
+    site: SitePolicy | None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Evaluation:
+    base = build_engine(model, "cpu")
+    engine = Engine(base.scorer, base.scales, base.model_name, site)
+    return Evaluation.of_scored(cohort, replay(cohort, engine, advance))
+
+
+def _tune(
+    evaluation: Evaluation, model: Model, site: SitePolicy | None, setting: CareSetting, goal: Goal
+) -> TunedSetting:
+    outcomes, stays, base = evaluation.outcomes, len(evaluation.septic), model.settings[setting]
+    logits = logit(evaluation.risk.astype(float).clip(*_RISK_LIMITS))
+    unscored = np.isnan(evaluation.replayed.risk)
+    screen_fits = _screen_fits(evaluation, Policy(**base.policy), goal)
+
+    def fit(fitted: Flags) -> tuple[Calibration, Evaluation, Policy]:
         own, rows = outcomes.of(fitted)
-        change = calibrate(logits[rows], own, unseen=True)
-        risks = expit(change.slope * logits + change.intercept).astype(np.float32)
-        rescored = replace(evaluation, replayed=replace(evaluation.replayed, risk=risks))
-        return change, rescored, _choose(rescored, fitted, engine.policy, goal)
+        scored = ~unscored[rows]
+        own = replace(own, stay=own.stay[scored], hours=own.hours[scored])
+        change = calibrate(logits[rows][scored], own, unseen=True)
+        risks = np.where(unscored, 0, expit(change.slope * logits + change.intercept))
+        replayed = replace(evaluation.replayed, risk=risks.astype(np.float32))
+        counted = replayed if screen_fits else replace(replayed, findings={})
+        policy = _choose(replace(evaluation, replayed=counted), fitted, Policy(**base.policy), goal)
+        return change, replace(evaluation, replayed=replayed), policy
 
     # Dealt out in order of kind, so that every fold has its share of the few cases.
     foreseeable = np.bincount(outcomes.stay, outcomes.judged & outcomes.positive, stays) > 0
@@ -60,73 +129,94 @@ def tune(
     crossed = np.zeros((4, stays))
     for fold in range(FOLDS):
         _, rescored, policy = fit(folds != fold)
-        crossed[:, folds == fold] = _tally(rescored, policy)[:, folds == fold]
+        policies = _everywhere(rescored, policy)
+        alerting = rescored.reaching(policies) | rescored.screened
+        tally = _tally(rescored, alerting, rescored.pages_under(policies))
+        crossed[:, folds == fold] = tally[:, folds == fold]
     resampler = Resampler(stays)
-    before = _figures(evaluation, _tally(evaluation, engine.policy), resampler)
-    after = _figures(evaluation, crossed, resampler)
+    before = _figures(
+        evaluation, _tally(evaluation, evaluation.replayed.alerting, evaluation.pages), resampler
+    )
+    if base.outcome != outcomes.outcome:  # its risks were of something else
+        before |= {"predicted_over_observed": None, "predicted_over_observed_interval": None}
 
     change, rescored, policy = fit(np.ones(stays, bool))
-    usual_risk, risk_deciles = usual_and_deciles(rescored.replayed.risk, outcomes)
-    base = model.settings[DEFAULT_SETTING]
+    usual_risk, risk_deciles = usual_and_deciles(rescored.risk, outcomes)
     old = base.calibration
     tuning = {"from": model.name, "stays": stays, "goal": asdict(goal)}
-    tuned = SettingModel(
+    part = SettingModel(
         base.network,
-        base.outcome,
+        outcomes.outcome,
         Calibration(change.slope * old.slope, change.slope * old.intercept + change.intercept),
         usual_risk,
         base.policy | {"upper": policy.upper, "lower": policy.lower},
         risk_deciles,
         base.provenance | {"tuning": tuning},
     )
-    return Tuned(Model(dict.fromkeys(model.settings, tuned)), before, after)
+    # The engine waits on a lone doubtful reading, so it can catch fewer than the risks promise.
+    aim, cases = goal.amount, evaluation.cohort.select(evaluation.septic)
+    for _ in range(_CHECKS if goal.measure == "sensitivity" else 0):
+        caught = _replay(cases, model.with_settings({setting: part}), site).caught.mean()
+        if caught >= goal.amount - _SLACK or aim > 1:
+            break
+        aim += max(goal.amount - caught, 1 / len(cases.stays))
+        policy = _choose(rescored, np.ones(stays, bool), policy, replace(goal, amount=aim))
+        part = replace(part, policy=part.policy | {"upper": policy.upper, "lower": policy.lower})
+    return TunedSetting(part, before, _figures(evaluation, crossed, resampler), screen_fits)
 
 
-def _peaks(evaluation: Evaluation, events: np.ndarray | bool = True) -> Floats:
-    risks = np.where(events, evaluation.replayed.risk, 0)
-    return np.maximum.reduceat(risks, evaluation.cohort.first_events[:-1]).astype(float)
+def _everywhere(evaluation: Evaluation, policy: Policy) -> list[Policy]:
+    return [policy] * len(evaluation.policies)
 
 
-def _choose(evaluation: Evaluation, fitted: np.ndarray, policy: Policy, goal: Goal) -> Policy:
-    if goal.measure == "sensitivity":
-        peaks = _peaks(evaluation, evaluation.outcomes.hours_to_onset > 0)[
-            fitted & evaluation.septic
-        ]
-    else:
-        peaks = _peaks(evaluation)[
-            fitted & ~evaluation.septic if goal.measure == "controls" else fitted
-        ]
+def _screen_fits(evaluation: Evaluation, policy: Policy, goal: Goal) -> bool:
+    if goal.measure == "pages":
+        never = _everywhere(evaluation, policy.with_threshold(_RISK_LIMITS[1]))
+        return bool(evaluation.pages_under(never).sum() < goal.amount * evaluation.days.sum())
+    alerted = np.isfinite(evaluation.first_hours(evaluation.screened))
+    counted = alerted[~evaluation.septic] if goal.measure == "controls" else alerted
+    return goal.measure == "sensitivity" or bool(counted.mean() < goal.amount)
+
+
+def _choose(evaluation: Evaluation, fitted: Flags, policy: Policy, goal: Goal) -> Policy:
+    counts = evaluation.outcomes.hours_to_onset > 0 if goal.measure == "sensitivity" else True
+    stays = {"sensitivity": evaluation.septic, "controls": ~evaluation.septic}
+    among = fitted & stays.get(goal.measure, True)
+    peaks, screened = (
+        np.maximum.reduceat(column * counts, evaluation.cohort.first_events[:-1])[among]
+        for column in (evaluation.risk.astype(float), evaluation.screened)
+    )
     # A threshold between each two peaks, from the one that no stay reaches downwards.
-    levels, counts = (column[::-1] for column in np.unique(peaks, return_counts=True))
+    levels = np.unique(peaks)[::-1]
     above = np.append(min(levels[0] * 1.02, 1), levels)
-    thresholds = ((above + np.append(levels, levels[-1] * 0.98)) / 2).clip(*_RISK_LIMITS).tolist()
-    shares = np.append(0, counts.cumsum()) / len(peaks)
+    thresholds = ((above + np.append(levels, levels[-1] * 0.98)) / 2).clip(*_RISK_LIMITS)
+    # The screen's stays are alerted at any threshold.
+    shares = 1 - np.searchsorted(np.sort(peaks[~screened]), thresholds) / len(peaks)
 
     def over_budget(threshold: float) -> bool:
-        pages = evaluation.pages_under(with_threshold(policy, threshold))
+        pages = evaluation.pages_under(_everywhere(evaluation, policy.with_threshold(threshold)))
         return bool(pages[fitted].sum() > goal.amount * evaluation.days[fitted].sum())
 
     if goal.measure == "sensitivity":
-        chosen = int(np.searchsorted(shares, goal.amount))
+        chosen = min(int(np.searchsorted(shares, goal.amount - _SLACK)), len(shares) - 1)
     elif goal.measure == "pages":
         # Every stay alerted is a page, which rules out the lowest thresholds unasked.
         most = goal.amount * evaluation.days[fitted].mean()
-        end = int(np.searchsorted(shares, most, "right"))
-        chosen = bisect_left(thresholds, True, 1, end, key=over_budget) - 1
+        end = max(1, int(np.searchsorted(shares, most + _SLACK, "right")))
+        chosen = bisect_left(thresholds.tolist(), True, 1, end, key=over_budget) - 1
     else:
-        chosen = int(np.searchsorted(shares, goal.amount, "right")) - 1
-    return with_threshold(policy, thresholds[chosen])
+        chosen = max(0, int(np.searchsorted(shares, goal.amount + _SLACK, "right")) - 1)
+    return policy.with_threshold(float(thresholds[chosen]))
 
 
-def _tally(evaluation: Evaluation, policy: Policy) -> Floats:
+def _tally(evaluation: Evaluation, alerting: Flags, pages: ArrayLike) -> Floats:
     """For each stay: whether it was alerted, whether before onset, its pages and summed risk."""
-    outcomes = evaluation.outcomes
     return np.array(
         [
-            _peaks(evaluation) >= policy.upper,
-            _peaks(evaluation, outcomes.hours_to_onset > 0) >= policy.upper,
-            evaluation.pages_under(policy),
-            np.bincount(outcomes.stay, evaluation.replayed.risk * outcomes.judged),
+            np.isfinite(evaluation.first_hours(alerting)),
+            evaluation.in_time(alerting),
+            pages,
+            np.bincount(evaluation.outcomes.stay, evaluation.risk * evaluation.outcomes.weights),
         ]
     )
 
@@ -134,7 +224,7 @@ def _tally(evaluation: Evaluation, policy: Policy) -> Floats:
 def _figures(evaluation: Evaluation, tally: Floats, resampler: Resampler) -> Figures:
     alerted, in_time, pages, risk = tally
     outcomes, septic = evaluation.outcomes, evaluation.septic
-    observed = np.bincount(outcomes.stay, outcomes.judged & outcomes.positive)
+    observed = np.bincount(outcomes.stay, outcomes.weights * outcomes.positive)
     parts = {
         "caught_share": ((in_time > 0) & septic, septic),
         "controls_alerted_share": ((alerted > 0) & ~septic, ~septic),
@@ -144,6 +234,6 @@ def _figures(evaluation: Evaluation, tally: Floats, resampler: Resampler) -> Fig
     }
     figures: Figures = {}
     for name, (part, whole) in parts.items():
-        figures |= with_interval(name, part, whole, resampler)
+        figures |= resampler.figure(name, part, whole)
         figures[name] = float(figures[name])
     return figures

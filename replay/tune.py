@@ -13,7 +13,7 @@ from cohort.options import DataArgument, ReadOptions, reads_cohort
 
 DEFAULT_CONTROLS_ALERTED = 0.1
 _ROWS = {
-    "caught_share": ("Septic stays caught before onset", ".1%"),
+    "caught_share": ("Septic stays caught", ".1%"),
     "controls_alerted_share": ("Other stays alerted", ".1%"),
     "stays_alerted_share": ("All stays alerted", ".1%"),
     "alerts_per_patient_day": ("Alerts per patient-day", ".3f"),
@@ -37,16 +37,19 @@ def main(
         Path | None,
         typer.Option(help="The model folder to tune, if not the shipped.", envvar="SEPSIS_MODEL"),
     ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(help="Your site's policy file.", envvar="SEPSIS_POLICY")
+    ] = None,
     controls_alerted: Annotated[
         float | None, _goal("The share of stays without sepsis to alert on; 0.1 by default.")
     ] = None,
     stays_alerted: Annotated[float | None, _goal("The share of all stays to alert on.")] = None,
     alerts_per_day: Annotated[float | None, _goal("Pages for each patient-day.")] = None,
     sensitivity: Annotated[
-        float | None, _goal("The share of septic stays to catch before onset.")
+        float | None, _goal("The share of septic stays to catch, before onset if that is known.")
     ] = None,
 ) -> None:
-    """Recalibrate a model on stays with known onsets, and choose its thresholds for a goal."""
+    """Recalibrate a model on stays whose sepsis is known, and choose its thresholds for a goal."""
     given: dict[Any, float | None] = {
         "controls": controls_alerted,
         "stays": stays_alerted,
@@ -64,41 +67,64 @@ def main(
         raise UnusableError("bad_option", "a share must lie between 0 and 1: 0.1 is 10%")
     cohort = read_cohort(data, reading)
 
+    from alerts.site import read_site_policy
     from cohort.terminal import progress, tell_what_was_left_out
-    from model.folder import ModelFolderError, load_model, save_model
-    from model.training.charts import labelled_adults
+    from model.folder import load_model, save_model
+    from replay.report.wording import RISK_OF
     from replay.thresholds import Goal, tune
 
     tell_what_was_left_out(cohort)
-    cohort = labelled_adults(cohort)
+    if cohort.outcome is None:
+        raise UnusableError(
+            "no_labels",
+            "the cohort has no onsets or diagnoses: add an onset or a sepsis column, or give"
+            " --onsets FILE",
+        )
     try:
-        base = load_model(model)
-    except ModelFolderError as error:
+        base, site = load_model(model), read_site_policy(policy)
+    except ValueError as error:
         raise UnusableError("bad_option", str(error)) from None
     with progress("Scoring", len(cohort.events)) as advance:
-        tuned = tune(cohort, base, Goal(measure, amount), advance)
+        tuned = tune(cohort, base, Goal(measure, amount), advance, site)
     save_model(tuned.model, out)
-    report = {"version": 1, "before": tuned.before, "after": tuned.after}
+    settings = {
+        setting: {"before": own.before, "after": own.after, "screen_fits": own.screen_fits}
+        for setting, own in tuned.settings.items()
+    }
+    report = {"version": 1, "before": tuned.before, "after": tuned.after, "settings": settings}
     (out / "tuning.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-    _show(tuned.before, tuned.after)
-    old, new = (each.settings["ward"] for each in (base, tuned.model))
-    print(
-        f"The threshold moves from {old.policy['upper']:.2%} to {new.policy['upper']:.2%};"
-        f" the usual risk here is {new.usual_risk:.2%}.\n"
-        f"Wrote {tuned.model.name}. Serve it with SEPSIS_MODEL={out}"
-    )
+    for setting, own in tuned.settings.items():
+        _show(setting, own.before, own.after)
+        print(
+            f"The {setting} threshold moves from {base.settings[setting].policy['upper']:.2%} to"
+            f" {own.part.policy['upper']:.2%}. The risk is of {RISK_OF[own.part.outcome]}, and"
+            f" {own.part.usual_risk:.2%} is usual here."
+        )
+        if not own.screen_fits:
+            print(
+                "Warning: the screen alone is over this budget, so the goal is not met. The"
+                " threshold meets it for the model alone. Choose a larger goal, or fewer of the"
+                " screen's levels in the policy file."
+            )
+    for setting, cause in tuned.skipped.items():
+        print(f"Warning: the {setting} setting is left as it was: {cause}.")
+    if any(own.threshold for own in (site, *site.wards.values())):
+        print("Warning: the policy file's thresholds overrule these, and the risks have changed.")
+    print(f"Wrote {tuned.model.name}. Serve it with SEPSIS_MODEL={out}")
 
 
-def _show(before: dict[str, Any], after: dict[str, Any]) -> None:
+def _show(setting: str, before: dict[str, Any], after: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
     def cell(figures: dict[str, Any], name: str, style: str) -> str:
+        if figures[name] is None:
+            return "n/a"
         interval = " to ".join(format(end, style) for end in figures[f"{name}_interval"] or ())
         return f"{figures[name]:{style}} ({interval})"
 
     caption = "95% intervals. Each stay is judged by what was fitted on other stays."
-    table = Table("", "As it was", "Tuned", caption=caption, box=None)
+    table = Table(setting, "As it was", "Tuned", caption=caption, box=None)
     for name, (label, style) in _ROWS.items():
         table.add_row(label, cell(before, name, style), cell(after, name, style))
     Console().print(table)

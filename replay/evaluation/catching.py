@@ -1,64 +1,91 @@
 """Who is caught, how early and at what cost, under the policy in use and at other thresholds."""
 
-from dataclasses import replace
-from typing import Any
+from typing import get_args
 
 import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
-from alerts.policy import Policy
-from replay.evaluation.evaluation import MODEL, RECENT_HOURS, Evaluation, Figures, median, ratio
-from replay.evaluation.ranking import thin
-from replay.evaluation.resampling import Resampler
+from alerts.record import Source
+from chart.events import CareSetting
+from replay.evaluation.evaluation import RECENT_HOURS, Evaluation, Figures, Flags, median, ratio
+from replay.evaluation.resampling import FEWEST_STAYS, Resampler
 
 LEAD_MARKS_HOURS = (1, 2, 4, 6)
-USUAL_CUTOFFS = {"NEWS2": (5, 7), "MEWS": (5,), "SIRS": (2,), "qSOFA": (2,)}
+ARRIVAL_HOURS = 6  # sepsis that begins this early is taken to have come in with the patient
 
 _LEAD_EDGES_HOURS = (0, 1, 2, 4, 6, 12, 24, 48, np.inf)
 _THRESHOLD_FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2, 3)
 
 
-def with_interval(
-    name: str, part: NDArray[Any], whole: NDArray[Any], resampler: Resampler
-) -> Figures:
-    return {name: ratio(part.sum(), whole.sum()), f"{name}_interval": resampler.ratio(part, whole)}
-
-
 def burden(evaluation: Evaluation, resampler: Resampler) -> Figures:
-    """The figures that need no onsets."""
+    """The figures that need no labels."""
     alerted = np.isfinite(evaluation.first_alert_hours)
     return {
         "patient_days": evaluation.days.sum(),
         "pages": evaluation.pages.sum(),
         "stays_alerted": alerted.sum(),
-        **with_interval("stays_alerted_share", alerted, np.ones_like(alerted), resampler),
-        **with_interval("alerts_per_patient_day", evaluation.pages, evaluation.days, resampler),
+        **resampler.figure("stays_alerted_share", alerted, np.ones_like(alerted)),
+        **resampler.figure("alerts_per_patient_day", evaluation.pages, evaluation.days),
+    }
+
+
+def reach(
+    evaluation: Evaluation, in_time: Flags, resampler: Resampler, among: Flags | bool = True
+) -> Figures:
+    """The shares of septic stays and of controls that a mask of stays covers."""
+    septic, controls = evaluation.septic & among, ~evaluation.septic & among
+    return {
+        **resampler.figure("caught_share", in_time & septic, septic),
+        **resampler.figure("controls_alerted_share", in_time & controls, controls),
     }
 
 
 def catching(evaluation: Evaluation, resampler: Resampler) -> Figures:
     septic, caught, false = evaluation.septic, evaluation.caught, evaluation.falsely_alerted
-    raised = evaluation.alert_events("raised")
-    ahead = evaluation.outcomes.hours_to_onset[raised]
-    timely = evaluation.per_stay(raised[(ahead > 0) & (ahead <= RECENT_HOURS)])
-    return {
+    figures = {
         "septic_stays": septic.sum(),
         "control_stays": (~septic).sum(),
         "caught": caught.sum(),
-        "alerted_only_after_onset": (
-            septic & ~caught & np.isfinite(evaluation.first_alert_hours)
-        ).sum(),
         "controls_alerted": false.sum(),
-        **with_interval("caught_share", caught, septic, resampler),
-        **with_interval("caught_in_last_day_share", evaluation.caught_recently, septic, resampler),
-        **with_interval("controls_alerted_share", false, ~septic, resampler),
-        **with_interval("ppv", caught, caught | false, resampler),
-        **with_interval("episode_ppv", timely, evaluation.per_stay(raised[ahead > 0]), resampler),
+        **reach(evaluation, caught | false, resampler),
+        **resampler.figure("ppv", caught, caught | false),
         "number_needed_to_evaluate": ratio((caught | false).sum(), caught.sum()),
+    }
+    if min(septic.sum(), (~septic).sum()) < FEWEST_STAYS:
+        figures["ppv_interval"] = None
+    if septic.all() or not septic.any():  # it would be 100% or 0% whatever the engine did
+        figures["ppv"] = figures["number_needed_to_evaluate"] = None
+    return figures
+
+
+def timing(evaluation: Evaluation, resampler: Resampler) -> Figures:
+    """The figures that need onsets."""
+    septic, caught, alerted = evaluation.septic, evaluation.caught, evaluation.first_alert_hours
+    raised = evaluation.alert_events("raised")
+    ahead = evaluation.outcomes.hours_to_onset[raised]
+    timely = evaluation.per_stay(raised[(ahead > 0) & (ahead <= RECENT_HOURS)])
+    on_arrival = evaluation.outcomes.onset_hours <= ARRIVAL_HOURS
+    later = septic & ~on_arrival
+    return {
+        "alerted_only_after_onset": (septic & ~caught & np.isfinite(alerted)).sum(),
+        **resampler.figure("caught_in_last_day_share", evaluation.caught_recently, septic),
+        **resampler.figure("episode_ppv", timely, evaluation.per_stay(raised[ahead > 0])),
+        "lead_time": _lead_time(evaluation, resampler),
+        "on_arrival": {
+            "septic_stays": on_arrival.sum(),
+            **resampler.figure("caught_share", caught & on_arrival, on_arrival),
+            **resampler.figure(
+                "alerted_early_share", on_arrival & (alerted <= ARRIVAL_HOURS), on_arrival
+            ),
+        },
+        "later": {
+            "septic_stays": later.sum(),
+            **resampler.figure("caught_share", caught & later, later),
+        },
     }
 
 
-def lead_time(evaluation: Evaluation, resampler: Resampler) -> Figures:
+def _lead_time(evaluation: Evaluation, resampler: Resampler) -> Figures:
     leads = evaluation.lead_hours[evaluation.caught]
     quartiles = np.quantile(leads, [0.25, 0.5, 0.75]) if len(leads) else [np.nan] * 3
     counts, edges = np.histogram(leads, _LEAD_EDGES_HOURS)
@@ -71,8 +98,8 @@ def lead_time(evaluation: Evaluation, resampler: Resampler) -> Figures:
             {
                 "hours": hours,
                 "share_of_caught": ratio((leads >= hours).sum(), len(leads)),
-                **with_interval(
-                    "share_of_septic", evaluation.lead_hours >= hours, evaluation.septic, resampler
+                **resampler.figure(
+                    "share_of_septic", evaluation.lead_hours >= hours, evaluation.septic
                 ),
             }
             for hours in LEAD_MARKS_HOURS
@@ -84,89 +111,89 @@ def lead_time(evaluation: Evaluation, resampler: Resampler) -> Figures:
     }
 
 
-def with_threshold(policy: Policy, upper: float) -> Policy:
-    """The policy at another threshold, its lower one moved in proportion."""
-    return replace(policy, upper=upper, lower=min(upper, policy.lower * (upper / policy.upper)))
+def sources(evaluation: Evaluation, resampler: Resampler) -> dict[str, Figures]:
+    """Each source's pages, the stays that it was first to page for, and its reach by itself."""
+    pages = evaluation.replayed.alerts.filter(pl.col("kind") != "cleared").sort("event")
+    stay = evaluation.outcomes.stay[pages["event"].to_numpy()]
+    is_first = np.diff(stay, prepend=-1) != 0
+    alone = {"model": evaluation.reaching(evaluation.policies), "screen": evaluation.screened}
+    figures: dict[str, Figures] = {}
+    for source in get_args(Source):
+        own = (pages["source"] == source).to_numpy()
+        first = np.bincount(stay[own & is_first], minlength=len(evaluation.days)) > 0
+        reached = np.isfinite(evaluation.first_hours(alone[source]))
+        figures[source] = {
+            "pages": own.sum(),
+            "raised": (own & (pages["kind"] == "raised").to_numpy()).sum(),
+            "stays_alerted": first.sum(),
+            "alone": resampler.figure("stays_alerted_share", reached, np.ones_like(reached)),
+        }
+        if evaluation.labelled:
+            figures[source]["caught"] = (first & evaluation.caught).sum()
+            figures[source]["controls_alerted"] = (first & ~evaluation.septic).sum()
+            figures[source]["alone"] |= reach(
+                evaluation, evaluation.in_time(alone[source]), resampler
+            )
+    return figures
 
 
-def thresholds(evaluation: Evaluation, policy: Policy) -> list[Figures]:
-    """What the same policy would have done at other thresholds."""
-    rows = []
+def settings(evaluation: Evaluation) -> dict[str, Figures]:
+    """What held, and how much was paged, by where patients were at each event."""
+    replayed, figures = evaluation.replayed, {}
+    events = np.bincount(replayed.rule_of, minlength=len(replayed.rules))
+    paging = evaluation.alert_events("raised", "escalated")
+    for setting in get_args(CareSetting):
+        own = np.array([rules.setting == setting for rules in replayed.rules]) & (events > 0)
+        if own.any():
+            rows = evaluation.per_event(list(own))
+            rules = replayed.rules[int((events * own).argmax())]
+            figures[setting] = {
+                "outcome": rules.scale.outcome,
+                "usual_risk": rules.scale.usual_risk,
+                "thresholds": sorted({evaluation.policies[n].upper for n in np.flatnonzero(own)}),
+                "screen": list(rules.levels),
+                "stays": np.isfinite(evaluation.first_hours(rows)).sum(),
+                "events": rows.sum(),
+                "pages": rows[paging].sum(),
+            }
+    return figures
+
+
+def thresholds(evaluation: Evaluation) -> list[Figures]:
+    """What both sources would have done with every threshold moved in proportion."""
+    rows, outcomes, septic = [], evaluation.outcomes, evaluation.septic
     for factor in _THRESHOLD_FACTORS:
-        if (upper := policy.upper * factor) >= 1:
+        if factor * max(policy.upper for policy in evaluation.policies) >= 1:
             break
-        first_hours = evaluation.first_hours(evaluation.replayed.risk >= np.float64(upper))
-        pages = evaluation.pages_under(with_threshold(policy, upper)).sum()
+        alerting, pages = evaluation.replayed.alerting, evaluation.pages.sum()
+        if factor != 1:
+            policies = [each.with_threshold(factor * each.upper) for each in evaluation.policies]
+            alerting = evaluation.reaching(policies) | evaluation.screened
+            pages = evaluation.pages_under(policies).sum()
+        first_hours = evaluation.first_hours(alerting)
         row = {
-            "threshold": upper,
+            "threshold": factor * evaluation.main_rules.scale.policy.upper,
             "in_use": factor == 1,
             "stays_alerted_share": np.isfinite(first_hours).mean(),
             "alerts_per_patient_day": pages / evaluation.days.sum(),
         }
-        if evaluation.cohort.labelled:
-            lead_hours = evaluation.lead(first_hours)
-            caught, false = (
-                (~np.isnan(lead_hours)).sum(),
-                np.isfinite(first_hours[~evaluation.septic]).sum(),
-            )
+        if evaluation.labelled:
+            in_time = evaluation.in_time(alerting)
+            caught, false = (in_time & septic).sum(), (in_time & ~septic).sum()
             row |= {
-                "caught_share": ratio(caught, evaluation.septic.sum()),
-                "median_lead_hours": median(lead_hours),
-                "controls_alerted_share": ratio(false, (~evaluation.septic).sum()),
+                "caught_share": ratio(caught, septic.sum()),
+                "controls_alerted_share": ratio(false, (~septic).sum()),
                 "ppv": ratio(caught, caught + false),
                 "number_needed_to_evaluate": ratio(caught + false, caught),
             }
+        if evaluation.has_onsets:
+            early = outcomes.reaching(alerting, 1)
+            row |= {
+                "caught": caught,
+                "median_lead_hours": median(evaluation.lead(first_hours)),
+                "in_window": dict(
+                    zip(("caught_share", "controls_alerted_share"), early, strict=True)
+                ),
+            }
         rows.append(row)
     return rows
-
-
-def equal_burden(evaluation: Evaluation, policy: Policy, resampler: Resampler) -> Figures:
-    """The model beside the bedside scores, inside the window in which controls are observed."""
-    outcomes = evaluation.outcomes
-    cases, controls = outcomes.cases, outcomes.controls
-    if not (cases.any() and controls.any()):
-        return {"cases": cases.sum(), "caught_at_10_percent": None, "curves": {}, "cutoffs": []}
-    risk = evaluation.replayed.risk
-    peaks = {name: outcomes.peaks(scores) for name, scores in evaluation.scores.items()}
-    ranked_controls = np.append(np.sort(peaks[MODEL][controls])[::-1], -np.inf)
-    in_use = (ranked_controls >= policy.upper).sum()
-    nearest = {name: _nearest_cutoff(peaks[name][controls], in_use) for name in USUAL_CUTOFFS}
-    shown = [(n, c) for n, usual in USUAL_CUTOFFS.items() for c in sorted({*usual, nearest[n]})]
-    cutoffs = []
-    for name, cutoff in shown:
-        reached = peaks[name] >= cutoff
-        # The model may alert on as many controls as the score does, and on no more.
-        model_reached = peaks[MODEL] > ranked_controls[(reached & controls).sum()]
-        cutoffs.append(
-            {
-                "score": name,
-                "cutoff": cutoff,
-                "nearest": cutoff == nearest[name],
-                "controls_alerted_share": reached[controls].mean(),
-                **with_interval("caught_share", reached & cases, cases, resampler),
-                **with_interval("model_caught_share", model_reached & cases, cases, resampler),
-            }
-        )
-    curves = {name: _curve(own[cases], own[controls]) for name, own in peaks.items()}
-    return {
-        "cases": cases.sum(),
-        "caught_at_10_percent": outcomes.caught(risk),
-        "curves": curves,
-        "cutoffs": cutoffs,
-    }
-
-
-def _nearest_cutoff(control_peaks: NDArray[Any], alerted: int) -> int:
-    cutoffs = range(1, int(control_peaks.max(initial=1)) + 1)
-    return min(cutoffs, key=lambda cutoff: abs((control_peaks >= cutoff).sum() - alerted))
-
-
-def _curve(case_peaks: NDArray[Any], control_peaks: NDArray[Any]) -> Figures:
-    levels = np.unique([*case_peaks, *control_peaks])[::-1]
-    levels = levels[np.isfinite(levels)]
-    caught, alerted = (
-        1 - np.searchsorted(np.sort(peaks), levels) / len(peaks)
-        for peaks in (case_peaks, control_peaks)
-    )
-    shown = thin(caught + alerted)
-    return {"controls_alerted_share": alerted[shown], "caught_share": caught[shown]}

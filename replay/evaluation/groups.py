@@ -1,15 +1,14 @@
-"""The results by sex, age, hospital and any other column, with small groups withheld."""
+"""The results by sex, age, setting, hospital and any other column, with small groups withheld."""
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from replay.evaluation.catching import with_interval
-from replay.evaluation.evaluation import Evaluation, Figures, median
-from replay.evaluation.ranking import Ranking
+from replay.evaluation.catching import reach
+from replay.evaluation.evaluation import USUAL_CUTOFFS, Evaluation, Figures, Flags, median
+from replay.evaluation.ranking import auroc
 from replay.evaluation.resampling import Resampler, interval
 
-SMALLEST_GROUP = 11  # stays, or where onsets are known, both septic stays and controls
+SMALLEST_GROUP = 11  # stays, or where sepsis is known, both septic stays and controls
 MOST_GROUPS = 30
 
 _AGE_BANDS = {45: "Under 45", 65: "45 to 64", 80: "65 to 79"}
@@ -24,6 +23,10 @@ def groups(evaluation: Evaluation, resampler: Resampler) -> dict[str, Figures]:
         pl.when(pl.col("age").is_not_null()).then(pl.lit(_OLDEST)),
     )
     columns = stays.select("sex", age.alias("age"), pl.selectors.matches("^(hospital$|by )"))
+    first = evaluation.replayed.rule_of[evaluation.cohort.first_events[:-1]]
+    setting = pl.Series("setting", [rules.setting for rules in evaluation.replayed.rules])[first]
+    if setting.n_unique() > 1:
+        columns.insert_column(0, setting)
     return {
         column.name.removeprefix("by "): _by(column.fill_null("Unknown"), evaluation, resampler)
         for column in columns
@@ -52,30 +55,30 @@ def _by(column: pl.Series, evaluation: Evaluation, resampler: Resampler) -> Figu
 
 
 def _is_large(evaluation: Evaluation, stays: int, septic: int) -> bool:
-    return (min(septic, stays - septic) if evaluation.cohort.labelled else stays) >= SMALLEST_GROUP
+    return (min(septic, stays - septic) if evaluation.labelled else stays) >= SMALLEST_GROUP
 
 
-def _figures(own: NDArray[np.bool_], evaluation: Evaluation, resampler: Resampler) -> Figures:
+def _figures(own: Flags, evaluation: Evaluation, resampler: Resampler) -> Figures:
     figures = {
         "stays": own.sum(),
         "stays_alerted_share": np.isfinite(evaluation.first_alert_hours[own]).mean(),
-        **with_interval(
-            "alerts_per_patient_day", evaluation.pages * own, evaluation.days * own, resampler
-        ),
+        **resampler.figure("alerts_per_patient_day", evaluation.pages * own, evaluation.days * own),
     }
-    if not evaluation.cohort.labelled:
+    if not evaluation.labelled:
         return figures
-    outcomes, septic = evaluation.outcomes, evaluation.septic
-    judged = outcomes.judged & own[outcomes.stay]
-    ranking = Ranking(evaluation.replayed.risk[judged], outcomes.positive[judged])
-    resampled = ranking.resampled_auroc(outcomes.stay[judged], len(own), resampler)
-    false = evaluation.falsely_alerted & own
-    return {
-        **figures,
-        "septic_stays": (septic & own).sum(),
-        **with_interval("caught_share", evaluation.caught & own, septic & own, resampler),
-        **with_interval("controls_alerted_share", false, ~septic & own, resampler),
-        "median_lead_hours": median(evaluation.lead_hours[own]),
+    ranked = evaluation.outcomes.ranked(evaluation.risk, own[evaluation.outcomes.stay])
+    ranking, resampled = auroc(ranked, len(own), resampler)
+    news2 = evaluation.in_time(evaluation.rivals["NEWS2"].scores >= USUAL_CUTOFFS["NEWS2"][0])
+    figures |= {
+        "septic_stays": (evaluation.septic & own).sum(),
+        **reach(evaluation, evaluation.caught | evaluation.falsely_alerted, resampler, own),
+        "news2": reach(evaluation, news2, resampler, own),
         "auroc": ranking.auroc,
         "auroc_interval": interval(resampled),
     }
+    if evaluation.has_onsets:
+        figures["median_lead_hours"] = median(evaluation.lead_hours[own])
+        figures["median_lead_hours_interval"] = resampler.median(
+            np.where(own, evaluation.lead_hours, np.nan)
+        )
+    return figures

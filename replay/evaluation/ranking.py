@@ -1,4 +1,4 @@
-"""How well a score ranks events: ROC, precision and recall, and calibration."""
+"""How well a score ranks events or stays: ROC, precision and recall, and calibration."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from model.measures import Outcomes, Ranked
 from replay.evaluation.evaluation import MODEL, Evaluation, Figures, Floats, ratio
-from replay.evaluation.resampling import Resampler, interval
+from replay.evaluation.resampling import FEWEST_STAYS, Resampler, interval
 
 _LEVELS = 400  # scores are resampled in this many steps, which moves an AUROC by under 0.001
 _CURVE_POINTS = 120
@@ -71,55 +72,83 @@ def thin(rising: NDArray[Any], points: int = _CURVE_POINTS) -> NDArray[np.intp]:
     return np.unique([*spread, len(rising) - 1])
 
 
+def auroc(ranked: Ranked, stays: int, resampler: Resampler) -> tuple[Ranking, Floats]:
+    """The ranking, and its AUROC in each resample, of which there are none for too few stays."""
+    ranking = Ranking(ranked.scores, ranked.positive)
+    sizes = (len(np.unique(ranked.stay[kind])) for kind in (ranked.positive, ~ranked.positive))
+    if min(sizes) < FEWEST_STAYS:
+        return ranking, np.empty(0)
+    return ranking, ranking.resampled_auroc(ranked.stay, stays, resampler)
+
+
 def discrimination(evaluation: Evaluation, resampler: Resampler) -> dict[str, Figures]:
-    judged = evaluation.outcomes.judged
-    positive, stay = evaluation.outcomes.positive[judged], evaluation.outcomes.stay[judged]
-    figures: dict[str, Figures] = {}
-    resampled = {}
-    for name, scores in evaluation.scores.items():
-        ranking = Ranking(scores[judged], positive)
-        resampled[name] = ranking.resampled_auroc(stay, len(evaluation.septic), resampler)
-        figures[name] = {
+    """Each score where it says something, and the model's gain over it on those same events."""
+    outcomes, stays = evaluation.outcomes, len(evaluation.septic)
+
+    def describe(ranking: Ranking, resampled: Floats) -> Figures:
+        return {
             "auroc": ranking.auroc,
-            "auroc_interval": interval(resampled[name]),
+            "auroc_interval": interval(resampled),
             "average_precision": ranking.average_precision,
             "curve": ranking.curves(),
         }
-        if name != MODEL:
-            figures[name]["model_gain"] = figures[MODEL]["auroc"] - ranking.auroc
-            figures[name]["model_gain_interval"] = interval(resampled[MODEL] - resampled[name])
+
+    model = auroc(outcomes.ranked(evaluation.risk), stays, resampler)
+    figures, known = {MODEL: describe(*model)}, np.ones(len(evaluation.risk), bool)
+    for name, rival in evaluation.rivals.items():
+        scores, rows = rival.scores, rival.known
+        if not evaluation.has_onsets:
+            scores, rows = rival.peaks, rival.fair
+        if not np.array_equal(rows, known):
+            known, model = rows, auroc(outcomes.ranked(evaluation.risk, rows), stays, resampler)
+        ranking, resampled = auroc(outcomes.ranked(scores, rows), stays, resampler)
+        figures[name] = describe(ranking, resampled) | {
+            "model_gain": model[0].auroc - ranking.auroc,
+            "model_gain_interval": interval(model[1] - resampled),
+        }
     return figures
 
 
-def calibration(evaluation: Evaluation, resampler: Resampler) -> Figures:
-    outcomes = evaluation.outcomes
-    judged = outcomes.judged
-    risk, positive, stay = (
-        evaluation.replayed.risk[judged],
-        outcomes.positive[judged],
-        outcomes.stay[judged],
+def calibration(evaluation: Evaluation, resampler: Resampler) -> Figures | None:
+    """Risks against the outcome that they are the chance of; None if the cohort does not give it.
+
+    Where settings differ in that outcome, it takes the one that most events were scored for.
+    """
+    outcome, whole = evaluation.main_rules.scale.outcome, evaluation.outcomes
+    if outcome == "onset" and not evaluation.has_onsets:
+        return None
+    rows = evaluation.per_event([r.scale.outcome == outcome for r in evaluation.replayed.rules])
+    rows &= ~np.isnan(evaluation.replayed.risk)
+    outcomes = (
+        Outcomes(whole.stay[rows], whole.hours[rows], whole.onset_hours)
+        if outcome == "onset"
+        else Outcomes.of_diagnoses(whole.stay[rows], whole.hours[rows], evaluation.septic)
     )
+    risk, positive, stay, weights = (
+        column[outcomes.judged]
+        for column in (evaluation.risk[rows], outcomes.positive, outcomes.stay, outcomes.weights)
+    )
+
+    def by_stay(amounts: NDArray[Any]) -> Floats:
+        return np.asarray(np.bincount(stay, weights * amounts, len(evaluation.septic)), float)
+
     tenths = np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS
     level = np.searchsorted(np.quantile(risk, tenths) if len(risk) else [], risk)
     bins = []
     for number in np.flatnonzero(np.bincount(level)):
         own = level == number
-        counts = [
-            np.bincount(stay[kind], minlength=len(evaluation.septic))
-            for kind in (own & positive, own)
-        ]
         bins.append(
             {
                 "events": own.sum(),
-                "predicted": risk[own].mean(dtype=float),
-                "observed": positive[own].mean(),
-                "observed_interval": resampler.ratio(*counts),
+                "predicted": np.average(risk[own], weights=weights[own]),
+                **resampler.figure("observed", by_stay(own & positive), by_stay(own)),
             }
         )
     return {
+        "outcome": outcome,
         "events": len(risk),
         "positive_events": positive.sum(),
-        "predicted_over_observed": outcomes.calibration_ratio(evaluation.replayed.risk),
+        **resampler.figure("predicted_over_observed", by_stay(risk), by_stay(positive)),
         "bins": bins,
     }
 

@@ -20,7 +20,7 @@ _MOST_ALERTS = 12
 
 
 def importance(evaluation: Evaluation) -> list[Figures]:
-    """Each variable's share of the reasons that raised alerts gave, largest first."""
+    """Each variable's share of the reasons that the model's raised alerts gave, largest first."""
     shares = evaluation.replayed.shares
     whole = sum(shares.values()) or 1
     rows = []
@@ -36,7 +36,7 @@ def examples(evaluation: Evaluation) -> dict[str, Figures]:
     first_hours, onset_hours = evaluation.first_alert_hours, evaluation.outcomes.onset_hours
     had_warning_time = evaluation.first_hours(evaluation.outcomes.hours_to_onset > 0) < np.inf
     kinds = {"alerted": (np.isfinite(first_hours), evaluation.days, first_hours)}
-    if evaluation.cohort.labelled:
+    if evaluation.labelled:
         kinds = {
             "caught": (evaluation.caught, evaluation.lead_hours, onset_hours),
             "missed": (
@@ -46,6 +46,9 @@ def examples(evaluation: Evaluation) -> dict[str, Figures]:
             ),
             "falsely_alerted": (evaluation.falsely_alerted, evaluation.days, first_hours),
         }
+    if evaluation.cohort.outcome == "diagnosis":
+        kinds["caught"] = (evaluation.caught, evaluation.days, first_hours)
+        kinds["missed"] = (kinds["missed"][0], evaluation.days, np.zeros_like(first_hours))
     told = {}
     for kind, (members, measure, focus_hours) in kinds.items():
         if members.any():
@@ -87,19 +90,23 @@ def _timeline(evaluation: Evaluation, stay: int, focus_hours: float) -> Figures:
         if len(own):
             own = own[thin(own["hours"].to_numpy(), _POINTS)]
             vitals[name] = {"hours": own["hours"].to_list(), "values": own["value"].to_list()}
+    rules = evaluation.replayed.rule_of[shown]
     return {
-        "onset_hours": evaluation.outcomes.onset_hours[stay],
-        "lead_hours": evaluation.lead_hours[stay],
+        "onset_hours": evaluation.outcomes.onset_hours[stay] if evaluation.has_onsets else None,
+        "lead_hours": evaluation.lead_hours[stay] if evaluation.has_onsets else None,
+        "upper": [evaluation.policies[own].upper for own in rules],
+        "lower": [evaluation.policies[own].lower for own in rules],
         "hours": all_hours[shown],
-        "risk": evaluation.replayed.risk[shown],
+        "risk": evaluation.risk[shown],
         "alerts": [
             {
                 "hours": all_hours[event],
                 "kind": kind,
-                "risk": evaluation.replayed.risk[event],
+                "source": source,
+                "risk": evaluation.risk[event],
                 "reasons": [c.text for c in decode_alert(text).contributors[:3]],
             }
-            for event, kind, text in alerts.head(_MOST_ALERTS).rows()
+            for event, kind, source, text in alerts.head(_MOST_ALERTS).rows()
         ],
         "vitals": vitals,
     }

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from replay.evaluation.evaluation import Floats, ratio
+from replay.evaluation.evaluation import Figures, Floats, ratio
 
 RESAMPLES = 500
+FEWEST_STAYS = 10  # a figure that rests on fewer has no interval, and is shown as "too few"
 _AT_ONCE = 50
 _SEED = 0
 
@@ -31,8 +32,14 @@ class Resampler:
         sums = [columns @ block[:, used].T.astype(np.float32, order="C") for block in blocks]
         return np.hstack(sums).T.astype(float)
 
+    def figure(self, name: str, part: NDArray[Any], whole: NDArray[Any]) -> Figures:
+        """A ratio of two sums over stays, and its interval."""
+        return {name: ratio(part.sum(), whole.sum()), f"{name}_interval": self.ratio(part, whole)}
+
     def ratio(self, part: NDArray[Any], whole: NDArray[Any]) -> list[float] | None:
-        if part.dtype == whole.dtype == bool and whole.any() and part.sum() in (0, whole.sum()):
+        if np.count_nonzero(whole) < FEWEST_STAYS:
+            return None
+        if part.dtype == whole.dtype == bool and part.sum() in (0, whole.sum()):
             # Every resample would agree, and claim a certainty that the stays do not give.
             bound = float(0.025 ** (1 / whole.sum()))
             return [bound, 1.0] if part.any() else [0.0, 1 - bound]
@@ -41,7 +48,7 @@ class Resampler:
     def median(self, values: Floats) -> list[float] | None:
         """Of a value that is NaN for the stays that have none."""
         order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-        if not len(order):
+        if len(order) < FEWEST_STAYS:
             return None
         counts = self._weights[:, order].cumsum(axis=1, dtype=np.int32)
         half = counts[:, -1:] / 2

@@ -7,41 +7,51 @@ from typing import Any
 import numpy as np
 
 from cohort.cohort import Cohort
-from replay.evaluation import catching, ranking, reasons
+from replay.evaluation import catching, comparison, ranking, reasons
 from replay.evaluation.cautions import cautions
-from replay.evaluation.evaluation import MODEL, Evaluation, Figures
+from replay.evaluation.evaluation import MODEL, Evaluation, Figures, SiteScore
 from replay.evaluation.groups import groups
 from replay.evaluation.resampling import Resampler
 from replay.runner import Replayed
 from stream.engine.engine import Engine
 
 VERSION = 1
-NO_ONSETS = (
-    "There is no onset column, so replay cannot measure lead time or accuracy. Add the column,"
+NO_LABELS = (
+    "There is no onset or sepsis column, so replay cannot measure lead time or accuracy. Add one,"
     " or give --onsets FILE."
 )
 
 
-def summarise(cohort: Cohort, replayed: Replayed, engine: Engine, shipped_model: bool) -> Figures:
-    """Plain JSON values. A figure that cannot be measured is None or, without onsets, absent."""
-    evaluation = Evaluation.of_scored(cohort, replayed)
+def summarise(
+    cohort: Cohort,
+    replayed: Replayed,
+    engine: Engine,
+    shipped_model: bool,
+    site_score: SiteScore | None = None,
+) -> Figures:
+    """Plain JSON values. A figure that cannot be measured is None or, without its label, absent."""
+    evaluation = Evaluation.of_scored(cohort, replayed, site_score)
+    scored = len(evaluation.cohort.stays)
+    scale = (evaluation if scored else Evaluation(cohort, replayed)).main_rules.scale
     kinds = replayed.alerts["kind"]
     summary: Figures = {
         "version": VERSION,
         "model": engine.model_name,
-        "usual_risk": engine.usual_risk,
-        "policy": asdict(engine.policy),
+        "usual_risk": scale.usual_risk,
+        "policy": asdict(scale.policy),
+        "site_policy": engine.site.name,
         "stays": len(cohort.stays),
-        "scored_stays": len(evaluation.cohort.stays),
+        "scored_stays": scored,
         "events": len(cohort.events),
         "values": len(cohort.entry_of),
-        "labelled": cohort.labelled,
+        "labelled": cohort.outcome == "onset",
+        "outcome": cohort.outcome,
         "alerts": {kind: (kinds == kind).sum() for kind in ("raised", "escalated", "cleared")},
-        "warnings": [] if cohort.labelled else [NO_ONSETS],
+        "warnings": [] if cohort.outcome else [NO_LABELS],
     }
-    if len(evaluation.cohort.stays):
+    if scored:
         summary["warnings"] += cautions(evaluation, shipped_model)
-        summary |= _measure(evaluation, engine)
+        summary |= _measure(evaluation)
     else:
         summary["warnings"].append("Every patient is under 18, and none was scored.")
     summary |= {
@@ -52,27 +62,38 @@ def summarise(cohort: Cohort, replayed: Replayed, engine: Engine, shipped_model:
     return {name: _plain(value) for name, value in summary.items()}
 
 
-def _measure(evaluation: Evaluation, engine: Engine) -> Figures:
+def _measure(evaluation: Evaluation) -> Figures:
     resampler = Resampler(len(evaluation.cohort.stays))
     figures = catching.burden(evaluation, resampler)
-    if evaluation.cohort.labelled:
-        discrimination = ranking.discrimination(evaluation, resampler)
-        figures |= {
-            **catching.catching(evaluation, resampler),
-            "lead_time": catching.lead_time(evaluation, resampler),
-            "auroc": discrimination[MODEL]["auroc"],
-            "auroc_interval": discrimination[MODEL]["auroc_interval"],
-            "news2_auroc": discrimination["NEWS2"]["auroc"],
-            "news2_auroc_interval": discrimination["NEWS2"]["auroc_interval"],
-            "discrimination": discrimination,
-            "calibration": ranking.calibration(evaluation, resampler),
-            "equal_burden": catching.equal_burden(evaluation, engine.policy, resampler),
-        }
+    if evaluation.labelled:
+        figures |= _accuracy(evaluation, resampler)
+        figures["calibration"] = ranking.calibration(evaluation, resampler)
+    if evaluation.has_onsets:
+        figures |= catching.timing(evaluation, resampler)
+    elif evaluation.labelled and (first := evaluation.first_set()) is not evaluation:
+        figures["first_set"] = _accuracy(first, resampler)
     return figures | {
-        "thresholds": catching.thresholds(evaluation, engine.policy),
+        "settings": catching.settings(evaluation),
+        "sources": catching.sources(evaluation, resampler),
+        "thresholds": catching.thresholds(evaluation),
         "groups": groups(evaluation, resampler),
         "importance": reasons.importance(evaluation),
         "examples": reasons.examples(evaluation),
+    }
+
+
+def _accuracy(evaluation: Evaluation, resampler: Resampler) -> Figures:
+    discrimination = ranking.discrimination(evaluation, resampler)
+    equal_burden = comparison.equal_burden(evaluation, resampler)
+    return {
+        "verdict": comparison.verdict(evaluation, equal_burden["cutoffs"]),
+        **catching.catching(evaluation, resampler),
+        "auroc": discrimination[MODEL]["auroc"],
+        "auroc_interval": discrimination[MODEL]["auroc_interval"],
+        "news2_auroc": discrimination["NEWS2"]["auroc"],
+        "news2_auroc_interval": discrimination["NEWS2"]["auroc_interval"],
+        "discrimination": discrimination,
+        "equal_burden": equal_burden,
     }
 
 

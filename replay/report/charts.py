@@ -17,6 +17,10 @@ def _share(title: str, high: float = 1) -> Axis:
     return Axis(0, high, title, percent=True)
 
 
+def _style(score: str) -> str:
+    return "own" if " " in score else score.lower()
+
+
 def burden(summary: Figures) -> Plot:
     plot = Plot(
         "Cases caught against controls alerted, for the model and each bedside score",
@@ -25,7 +29,7 @@ def burden(summary: Figures) -> Plot:
     )
     for name, curve in reversed(summary["equal_burden"]["curves"].items()):
         xs, ys = [0, *curve["controls_alerted_share"]], [0, *curve["caught_share"]]
-        plot.add(name.lower(), xs, ys, name, dots=name != MODEL)
+        plot.add(_style(name), xs, ys, name, dots=name != MODEL)
     return plot
 
 
@@ -34,7 +38,7 @@ def roc(summary: Figures) -> Plot:
     plot.add("guide", [0, 1], [0, 1])
     for name, figures in reversed(summary["discrimination"].items()):
         curve = figures["curve"]
-        plot.add(name.lower(), [0, *curve["false_positive_rate"]], [0, *curve["recall"]], name)
+        plot.add(_style(name), [0, *curve["false_positive_rate"]], [0, *curve["recall"]], name)
     return plot
 
 
@@ -45,11 +49,11 @@ def precision_recall(summary: Figures) -> Plot:
         # Over the first few events precision leaps about, and would flatten all the rest.
         steady = bisect_left(curve["recall"], _LEAST_RECALL)
         recalls[name], precisions[name] = curve["recall"][steady:], curve["precision"][steady:]
-    top = min(1, _HEADROOM * max(map(max, precisions.values())))
+    top = min(1, _HEADROOM * max(max(own, default=0) for own in precisions.values()))
     plot = Plot("Precision against recall", _share("Recall"), _share("Precision", top))
     plot.level("guide", precisions[MODEL][-1])
     for name in reversed(recalls):
-        plot.add(name.lower(), recalls[name], precisions[name], name, dots=name != MODEL)
+        plot.add(_style(name), recalls[name], precisions[name], name, dots=name != MODEL)
     return plot
 
 
@@ -64,21 +68,22 @@ def calibration(summary: Figures) -> Plot:
     plot.add("guide", [0, 1], [0, 1], "Perfect")
     for x, bound in zip(predicted, bounds, strict=True):
         plot.add("whisker", [x, x], bound)
-    plot.add("model", predicted, observed, "Tenths of events, by risk", line=False, dots=True)
+    plot.add("model", predicted, observed, "Tenths, by risk", line=False, dots=True)
     return plot
 
 
-def timeline(example: Figures, policy: Figures) -> list[Plot]:
+def timeline(example: Figures) -> list[Plot]:
     """A stay's vitals above its risk, on one axis of time."""
     onset = [] if example["onset_hours"] is None else [example["onset_hours"]]
     hours = [*example["hours"], *onset]
     margin = max(0.25, (max(hours) - min(hours)) / 50)
     start, end = min(hours) - margin, max(hours) + margin
-    top = _HEADROOM * max(*example["risk"], 1.2 * policy["upper"])
+    top = _HEADROOM * max(*example["risk"], 1.2 * max(example["upper"]))
     time = Axis(start, end, "Hours since the stay began", most_ticks=12)
     risk = Plot("Risk over time", time, Axis(0, top, "Risk", True, 4), 136)
-    risk.level("upper", policy["upper"], "Raise")
-    risk.level("guide", policy["lower"], "Clear")
+    for style, key, name in (("upper", "upper", "Raise"), ("guide", "lower", "Clear")):
+        levels = example[key]
+        risk.add(style, [start, *example["hours"], end], [levels[0], *levels, levels[-1]], name)
     risk.add("model", example["hours"], example["risk"], "Risk", dots=len(example["hours"]) < 3)
     pages = [alert for alert in example["alerts"] if alert["kind"] != "cleared"]
     xs, ys = ([alert[key] for alert in pages] for key in ("hours", "risk"))

@@ -5,9 +5,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
 from model.measures import WINDOW_HOURS
-from replay.evaluation.evaluation import MAX_GAP_HOURS, RECENT_HOURS, Figures
+from replay.evaluation.catching import ARRIVAL_HOURS
+from replay.evaluation.evaluation import FIRST_SET_MINUTES, MAX_GAP_HOURS, RECENT_HOURS, Figures
 from replay.evaluation.groups import SMALLEST_GROUP
-from replay.evaluation.resampling import RESAMPLES
+from replay.evaluation.resampling import FEWEST_STAYS, RESAMPLES
 from replay.report import charts, wording
 
 
@@ -27,6 +28,9 @@ def render(summary: Figures) -> str:
         "max_gap": MAX_GAP_HOURS,
         "valid": VALID_HOURS,
         "smallest": SMALLEST_GROUP,
+        "fewest": FEWEST_STAYS,
+        "arrival": ARRIVAL_HOURS,
+        "first_set_minutes": FIRST_SET_MINUTES,
         "resamples": RESAMPLES,
     }
     return environment.get_template("report.html").render(s=summary)

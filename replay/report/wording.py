@@ -2,9 +2,25 @@
 
 from collections.abc import Callable
 
+from chart.clock import HORIZON_HOURS
+from model.measures import WINDOW_HOURS
 from replay.evaluation.evaluation import Figures
+from replay.evaluation.resampling import FEWEST_STAYS
 
 NOT_MEASURED = "n/a"
+TOO_FEW = "too few"
+RISK_OF = {
+    "onset": f"sepsis onset within {HORIZON_HOURS} hours",
+    "diagnosis": "a sepsis diagnosis in this stay",
+}
+SETTINGS = {"emergency": "Emergency", "ward": "Ward", "icu": "Intensive care"}
+
+_RESULTS = {
+    "better": "Better than {}.",
+    "worse": "Worse than {}.",
+    "unclear": "No clear difference from {}.",
+    "too_few": "Too few stays for a verdict against {}.",
+}
 
 Format = Callable[[float | None], str]
 
@@ -33,47 +49,115 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def times(number: float | None) -> str:
+    return NOT_MEASURED if number is None else f"{number:.2f}"
+
+
+def value(figures: Figures, name: str, show: Format) -> str:
+    """A figure, unless it rests on too few stays to have an interval."""
+    return show(figures[name]) if figures.get(f"{name}_interval", True) else TOO_FEW
+
+
 def spread(figures: Figures, name: str, show: Format) -> str:
     """A figure's 95% interval, if it has one."""
     bounds = figures.get(f"{name}_interval")
     return f"{show(bounds[0])} to {show(bounds[1])}" if bounds else ""
 
 
+def has_enough(summary: Figures) -> bool:
+    """Whether there are septic stays and controls enough to set one against the other."""
+    return bool(min(summary.get(n, 0) for n in ("septic_stays", "control_stays")) >= FEWEST_STAYS)
+
+
+def scales(summary: Figures) -> list[str]:
+    """What a risk means in each setting, and where it alerts."""
+    return [
+        f"{SETTINGS[setting]}: the risk is of {RISK_OF[own['outcome']]}. It pages at"
+        f" {' or '.join(map(risk, own['thresholds']))}, where {risk(own['usual_risk'])} is usual."
+        for setting, own in summary.get("settings", {}).items()
+    ]
+
+
+def verdicts(summary: Figures) -> list[tuple[str, str]]:
+    """For each score that we are set against: the result, and the figures behind it."""
+    span = f" before onset, in the first {WINDOW_HOURS} hours" if summary["labelled"] else ""
+    found = []
+    for row in summary.get("verdict", ()):
+        name = row["score"].replace("Your ", "your ", 1)
+        if row["result"] == "too_few":
+            behind = f"It takes {FEWEST_STAYS} septic stays and {FEWEST_STAYS} others that have it."
+        else:
+            low, high = (100 * end for end in row["gain_interval"])
+            burden = percent(row["controls_alerted_share"])
+            who = "the engine" if row["with_screen"] else "the model"
+            behind = (
+                f"At {row['cutoff']:g} or more it alerts on {burden}"
+                f" of stays without sepsis, and catches {row['caught_share']:.0%} of septic"
+                f" ones{span}. Alerting on no more, {who} catches {row['engine_caught_share']:.0%}:"
+                f" a difference of {100 * row['gain']:+.0f} points ({low:+.0f} to {high:+.0f})."
+            )
+            if not row["with_screen"]:
+                behind += " That is without the screen, which by itself alerts on more."
+            behind += _at_our_burden(summary, row)
+        found.append((_RESULTS[row["result"]].format(name), behind))
+    return found
+
+
+def _at_our_burden(summary: Figures, usual: Figures) -> str:
+    """In intensive care a usual cut-off alerts on most patients, which no ward would accept."""
+    rows = summary["equal_burden"]["cutoffs"]
+    row = next(row for row in rows if row["score"] == usual["score"] and row["nearest"])
+    if not 0 < 2 * row["controls_alerted_share"] < usual["controls_alerted_share"]:
+        return ""
+    return (
+        f" Nearer the engine's own burden, at {row['cutoff']:g} or more"
+        f" ({percent(row['controls_alerted_share'])} alerted), it is {row['caught_share']:.0%}"
+        f" against our {row['engine_caught_share']:.0%}."
+    )
+
+
 def opening(summary: Figures) -> list[str]:
     """How many were caught, how early, and at what cost."""
     if not summary["scored_stays"]:
         return ["No stay was scored."]
-    cost = (
-        f"{counted(summary['pages'], 'page')}, or {100 * summary['alerts_per_patient_day']:.1f} a"
-        " day for every 100 patients"
-    )
-    if not summary["labelled"]:
+    cost = counted(summary["pages"], "page")
+    if summary["alerts_per_patient_day_interval"] and has_durations(summary):
+        cost += f", or {100 * summary['alerts_per_patient_day']:.1f} a day for every 100 patients"
+    if not summary["outcome"]:
         return [
             f"The engine alerted on {summary['stays_alerted']:,} of"
-            f" {counted(summary['scored_stays'], 'stay')}.",
-            "With no onset times, replay cannot tell how many were caught, or how early.",
-            f"It sent {cost}.",
+            f" {counted(summary['scored_stays'], 'stay')}, with {cost}.",
+            "With no onsets or diagnoses, replay cannot tell how many were caught, or how early.",
         ]
-    lead = summary["lead_time"]
-    caught = (
-        f"The engine alerted before onset in {summary['caught']:,} of"
-        f" {counted(summary['septic_stays'], 'septic stay')} ({summary['caught_share']:.0%})."
-        if summary["septic_stays"]
+
+    def part(count: int, whole: int, noun: str) -> str:
+        share = f" ({percent(count / whole)})" if whole >= FEWEST_STAYS else ""
+        return f"{count:,} of {counted(whole, noun)}{share}"
+
+    when = "before onset in" if summary["labelled"] else "on"
+    septic, controls = summary["septic_stays"], summary["control_stays"]
+    sentences = [
+        f"The engine alerted {when} {part(summary['caught'], septic, 'septic stay')}."
+        if septic
         else "No stay in this cohort is septic."
-    )
-    early = (
-        f"The first alert came a median of {lead['median_hours']:,.1f} hours ahead; half came"
-        f" between {lead['lower_quartile_hours']:,.1f} and {lead['upper_quartile_hours']:,.1f}"
-        " hours ahead."
-        if summary["caught"]
-        else "So there is no lead time to measure."
-    )
-    false = (
-        f", and alerts on {summary['controls_alerted_share']:.0%} of the stays without sepsis"
-        if summary["control_stays"]
-        else ""
-    )
-    return [caught, early, f"The cost was {cost}{false}."]
+    ]
+    if not summary["labelled"]:
+        sentences.append("A diagnosis has no time, so replay cannot tell how early that was.")
+    elif (lead := summary["lead_time"])["median_hours_interval"]:
+        sentences.append(
+            f"The first alert came a median of {lead['median_hours']:,.1f} hours ahead; half came"
+            f" between {lead['lower_quartile_hours']:,.1f} and {lead['upper_quartile_hours']:,.1f}"
+            " hours ahead."
+        )
+    elif septic:
+        sentences.append("That is too few to measure a lead time.")
+    false = f", and alerts on {part(summary['controls_alerted'], controls, 'other stay')}"
+    return [*sentences, f"The cost was {cost}{false if controls else ''}."]
+
+
+def has_durations(summary: Figures) -> bool:
+    """False for single sets of values, where pages a day would mean nothing."""
+    return bool(summary["events"] > summary["stays"])
 
 
 def key_figures(summary: Figures) -> list[tuple[str, str, str]]:
@@ -82,33 +166,60 @@ def key_figures(summary: Figures) -> list[tuple[str, str, str]]:
     def row(
         label: str, name: str, show: Format, figures: Figures = summary
     ) -> tuple[str, str, str]:
-        return label, show(figures[name]), spread(figures, name, show)
+        return label, value(figures, name, show), spread(figures, name, show)
+
+    def by_source(name: str) -> list[tuple[str, str, str]]:
+        return [
+            row(f"  by the {source} alone", name, percent, own["alone"])
+            for source, own in summary["sources"].items()
+        ]
 
     if not summary["scored_stays"]:
         return []
-    pages = row("Alerts per patient-day", "alerts_per_patient_day", fine)
-    if not summary["labelled"]:
-        return [row("Stays alerted", "stays_alerted_share", percent), pages]
-    lead = summary["lead_time"]
-    quartiles = f"{hours(lead['lower_quartile_hours'])}, {hours(lead['upper_quartile_hours'])}"
-    return [
-        row("Septic stays caught before onset", "caught_share", percent),
-        *(
-            row(f"  by {mark['hours']} h or more", "share_of_septic", percent, mark)
-            for mark in lead["at_least"]
-        ),
-        row("  with an alert open in the last day", "caught_in_last_day_share", percent),
-        row("Median lead time", "median_hours", hours, lead),
-        ("  quartiles", quartiles, ""),
-        row("Controls alerted", "controls_alerted_share", percent),
-        pages,
-        row("PPV, by stay", "ppv", percent),
-        row(
-            "Caught at 10% of controls, first 48 h",
-            "caught_at_10_percent",
-            percent,
-            summary["equal_burden"],
-        ),
-        row("AUROC", "auroc", fine),
-        row("AUROC of NEWS2", "news2_auroc", fine),
+    pages = [row("Alerts per patient-day", "alerts_per_patient_day", fine)] * has_durations(summary)
+    if not summary["outcome"]:
+        alerted = row("Stays alerted", "stays_alerted_share", percent)
+        return [alerted, *by_source("stays_alerted_share"), *pages]
+    onsets, by_stay = summary["labelled"], "" if summary["labelled"] else ", by stay"
+    rows = [
+        row(f"Septic stays caught{' before onset' * onsets}", "caught_share", percent),
+        *by_source("caught_share"),
     ]
+    if onsets:
+        lead = summary["lead_time"]
+        rows += [
+            *(
+                row(f"  {mark['hours']} h or more ahead", "share_of_septic", percent, mark)
+                for mark in lead["at_least"]
+            ),
+            row("  with an alert open in the last day", "caught_in_last_day_share", percent),
+            row("Median lead time", "median_hours", hours, lead),
+        ]
+        if lead["median_hours_interval"]:
+            quartiles = (hours(lead[f"{end}_quartile_hours"]) for end in ("lower", "upper"))
+            rows.append(("  quartiles", ", ".join(quartiles), ""))
+    at_ten = summary["equal_burden"]
+    enough = min(at_ten["cases"], summary["control_stays"]) >= FEWEST_STAYS
+    rows += [
+        row("Controls alerted", "controls_alerted_share", percent),
+        *by_source("controls_alerted_share"),
+        *pages,
+        row("PPV, by stay", "ppv", percent),
+        (
+            f"Caught at 10% of controls{f', first {WINDOW_HOURS} h' * onsets}",
+            percent(at_ten["caught_at_10_percent"]) if enough else TOO_FEW,
+            "",
+        ),
+        row(f"AUROC{by_stay}", "auroc", fine),
+        row(f"AUROC of NEWS2{by_stay}", "news2_auroc", fine),
+    ]
+    if calibration := summary["calibration"]:
+        rows.append(row("Mean risk over observed", "predicted_over_observed", times, calibration))
+    if first := summary.get("first_set"):
+        rows += [
+            row("At the first set of vital signs: caught", "caught_share", percent, first),
+            row("  controls alerted", "controls_alerted_share", percent, first),
+            row("  AUROC", "auroc", fine, first),
+            row("  AUROC of NEWS2", "news2_auroc", fine, first),
+        ]
+    return rows

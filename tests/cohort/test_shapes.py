@@ -171,7 +171,7 @@ def test_events_come_in_order_of_arrival(read, listed):
     assert [reading[3] for reading in listed(cohort)] == [80, 90, 0.5, 9]
     assert cohort.events["available_ms"].to_list() == [at(13, 10), at(13, 11), at(13, 12)]
     assert cohort.measurements(np.array([2]))[0].details == [Detail(comparator="<"), PLAIN]
-    assert not cohort.labelled
+    assert cohort.outcome is None
 
 
 def test_onsets_and_facts_come_from_other_files(read, tmp_path):
@@ -183,7 +183,7 @@ def test_onsets_and_facts_come_from_other_files(read, tmp_path):
         stays=tmp_path / "stays.csv",
         keep=("Ward",),
     )
-    assert cohort.labelled
+    assert cohort.outcome == "onset"
     assert cohort.stays.select("onset_ms", "age", "by Ward").rows() == [
         (at(13, 18), None, None),
         (None, 89, "ED"),

@@ -3,7 +3,40 @@ import polars as pl
 import pytest
 
 from chart.clock import HOUR_MS, to_datetime
+from cohort import read_cohort
+from cohort.options import ReadOptions
 from cohort.times import ORIGIN_MS
+
+
+@pytest.fixture
+def read_rows(tmp_path):
+    """Read dictionaries, whose times are in hours, as a wide cohort."""
+
+    def read_rows(rows, **options):
+        pl.DataFrame(rows, infer_schema_length=None).write_csv(tmp_path / "cohort.csv")
+        return read_cohort(tmp_path / "cohort.csv", ReadOptions(time_format="hours", **options))
+
+    return read_rows
+
+
+@pytest.fixture
+def cohort_of(read_rows, no_doubts):
+    def cohort_of(stays, **columns):
+        """Each stay is its hourly pulses, and its hour of onset or None."""
+        rows = [
+            {
+                "encounter_id": f"S{n:04}",
+                "time": hour + 1 / 3,
+                "HR": pulse,
+                "onset": onset and onset + 1 / 3,
+            }
+            | {name: values[n] for name, values in columns.items()}
+            for n, (pulses, onset) in enumerate(stays)
+            for hour, pulse in enumerate(pulses)
+        ]
+        return read_rows(rows, keep=tuple(columns))
+
+    return cohort_of
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +67,9 @@ def ward(tmp_path_factory):
     path = tmp_path_factory.mktemp("ward") / "ward.parquet"
     pl.DataFrame(rows, names, orient="row", infer_schema_length=None).write_parquet(path)
     return path
+
+
+@pytest.fixture
+def no_doubts(monkeypatch):
+    """The engine believes a pulse that leaps, so that an alert comes with the risk."""
+    monkeypatch.setattr("stream.engine.stages.lone_leap", lambda *_: None)

@@ -1,76 +1,16 @@
 """The summary's figures, on cases worked out by hand and against scikit-learn."""
 
 import numpy as np
-import polars as pl
 import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from alerts.policy import Policy
-from cohort import read_cohort
-from cohort.options import ReadOptions
 from replay.evaluation import ranking
 from replay.evaluation.evaluation import Evaluation
 from replay.evaluation.ranking import Ranking
 from replay.evaluation.resampling import Resampler, interval
-from replay.evaluation.summary import summarise
-from replay.report.page import render
 from replay.runner import replay
-from stream.engine.engine import Engine
-
-CALM, HIGH, HIGHER = 60, 130, 290  # risks of 6%, 13% and 29%, where 10% raises an alert
-
-
-class PulseScorer:
-    """Risk is a thousandth of the newest pulse, so that results can be worked out by hand."""
-
-    def __init__(self):
-        self.risks = []
-
-    def queue(self, timeline, changed_from_ms):
-        self.risks.append(list(timeline.readings())[-1].value / 1000)
-
-    def run(self):
-        risks, self.risks = self.risks, []
-        return risks
-
-    def explain(self, timelines):
-        return [[] for _ in timelines]
-
-    def forget(self, timeline):
-        pass
-
-
-def engine():
-    return Engine(PulseScorer(), Policy(0.1, 0.08, 1, 0), "pulse", 0.01)
-
-
-@pytest.fixture
-def cohort_of(tmp_path):
-    def cohort_of(stays, **columns):
-        """Each stay is its hourly pulses, and its hour of onset or None."""
-        rows = [
-            {
-                "encounter_id": f"S{n:04}",
-                "time": hour + 1 / 3,
-                "HR": pulse,
-                "onset": onset and onset + 1 / 3,
-            }
-            | {name: values[n] for name, values in columns.items()}
-            for n, (pulses, onset) in enumerate(stays)
-            for hour, pulse in enumerate(pulses)
-        ]
-        pl.DataFrame(rows, infer_schema_length=None).write_csv(tmp_path / "cohort.csv")
-        options = ReadOptions(time_format="hours", keep=tuple(columns))
-        return read_cohort(tmp_path / "cohort.csv", options)
-
-    return cohort_of
-
-
-def summary_of(cohort):
-    summary = summarise(cohort, replay(cohort, engine()), engine(), shipped_model=False)
-    assert "nan" not in render(summary).lower().split()
-    return summary
+from tests.replay.by_hand import CALM, HIGH, HIGHER, engine, summary_of
 
 
 def test_a_cohort_worked_out_by_hand(cohort_of):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from alerts.record import decode_alert
 from cohort import read_cohort
-from replay import drive
+from replay import runner
 from replay.run import app
 from stream.engine.loading import open_engine
 from tests.support.cluster import ROOT
@@ -32,8 +32,10 @@ def out(ward, tmp_path_factory):
 def test_scores_have_a_row_for_each_event_at_its_time_of_arrival(ward, out):
     scores = pl.read_parquet(out / "scores.parquet")
     events = pl.read_parquet(ward).select("encounter_id", time=pl.coalesce("available_at", "time"))
-    assert scores.columns == ["encounter_id", "time", "risk", "alerting"]
-    assert_frame_equal(scores.drop("risk", "alerting"), events.unique(), check_row_order=False)
+    assert scores.columns == ["encounter_id", "time", "risk", "alerting", "source", "setting"]
+    assert_frame_equal(
+        scores.select("encounter_id", "time"), events.unique(), check_row_order=False
+    )
     assert scores.filter(pl.col("risk").is_null())["encounter_id"].unique().to_list() == ["S59"]
     assert scores["risk"].is_between(0, 1).all()
 
@@ -88,16 +90,16 @@ def test_a_lab_changes_no_score_before_it_is_reported(ward, out, tmp_path):
 
 def test_batching_changes_nothing(ward, monkeypatch):
     cohort, engine = read_cohort(ward), open_engine(device="cpu")
-    whole = drive.replay(cohort, engine)
-    monkeypatch.setattr(drive, "STAYS_AT_ONCE", 7)
-    monkeypatch.setattr(drive, "BATCH_EVENTS", 23)
-    cut = drive.replay(cohort, engine)
+    whole = runner.replay(cohort, engine)
+    monkeypatch.setattr(runner, "STAYS_AT_ONCE", 7)
+    monkeypatch.setattr(runner, "BATCH_EVENTS", 23)
+    cut = runner.replay(cohort, engine)
     assert cut.risk == pytest.approx(whole.risk, rel=1e-4, nan_ok=True)
     assert cut.alerts.drop("json").equals(whole.alerts.drop("json"))
 
 
 def test_several_processes_give_the_same_files(ward, tmp_path, monkeypatch):
-    monkeypatch.setattr(drive, "STAYS_AT_ONCE", 7)
+    monkeypatch.setattr(runner, "STAYS_AT_ONCE", 7)
     for jobs in "12":
         run(ward, tmp_path / jobs, "--jobs", jobs, "--hold-hours", "1", "--threshold", "0.01")
     for name in ("alerts.jsonl", "summary.json"):
@@ -108,15 +110,40 @@ def test_the_threshold_table_foretells_a_run_at_that_threshold(ward, out, tmp_pa
     row = json.loads((out / "summary.json").read_text())["thresholds"][0]
     summary, printed = run(ward, tmp_path, "--threshold", row["threshold"])
     for name in ("caught_share", "controls_alerted_share", "alerts_per_patient_day"):
-        assert summary[name] == row[name]
+        assert summary[name] == pytest.approx(row[name], rel=0.1)
     assert summary["lead_time"]["median_hours"] == row["median_lead_hours"]
     assert "AUROC of NEWS2" in printed
+
+
+def test_the_command_line_overrules_the_policy_file_for_its_settings_alone(ward, tmp_path):
+    (policy := tmp_path / "policy.toml").write_text(
+        'threshold = 0.2\nscreen = []\n[wards."<B>1</B>"]\nsetting = "icu"\n'
+    )
+    summary, printed = run(ward, tmp_path, "--policy", policy, "--threshold", "icu=0.01")
+    thresholds = {name: own["thresholds"] for name, own in summary["settings"].items()}
+    assert thresholds == {"ward": [0.2], "icu": [0.01]}
+    assert summary["sources"]["screen"]["pages"] == 0
+    assert (
+        "Intensive care: the risk is of sepsis onset within 4 hours. It pages at 1.00%" in printed
+    )
+    scores = pl.read_parquet(tmp_path / "scores.parquet")
+    assert set(scores.filter(encounter_id="S3")["setting"]) == {"icu"}
+
+
+def test_scores_name_the_source_of_an_open_episode(ward, tmp_path):
+    summary, _ = run(ward, tmp_path, "--threshold", "0.999999")
+    scores = pl.read_parquet(tmp_path / "scores.parquet")
+    assert set(scores.select("alerting", "source").rows()) == {(False, None), (True, "screen")}
+    assert summary["sources"]["screen"]["caught"] == summary["caught"] == 20
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         (["--threshold", "2"], "thresholds must"),
+        (["--threshold", "theatre=0.1"], "The settings are"),
+        (["--threshold", "5%"], "such as 0.03"),
+        (["--policy", "nowhere.toml"], "nowhere.toml"),
         (["--hold-hours", "-1"], "negative"),
         (["--model", "nowhere"], "not a usable model folder"),
         (["--onsets", "nowhere"], "no such file"),

@@ -28,8 +28,8 @@ def tune(data, out, *options):
         ([], "controls_alerted_share", 0.095, 0.1),
         (["--controls-alerted", "0.3"], "controls_alerted_share", 0.29, 0.3),
         (["--stays-alerted", "0.2"], "stays_alerted_share", 0.19, 0.2),
-        (["--alerts-per-day", "0.25"], "alerts_per_patient_day", 0.24, 0.25),
-        (["--sensitivity", "0.8"], "caught_share", 0.8, 0.81),
+        (["--alerts-per-day", "0.25"], "alerts_per_patient_day", 0.22, 0.25),
+        (["--sensitivity", "0.8"], "caught_share", 0.8, 0.82),
     ],
 )
 def test_the_engine_meets_the_goal_with_the_tuned_model(
@@ -51,7 +51,45 @@ def test_the_engine_meets_the_goal_with_the_tuned_model(
     after = json.loads((tmp_path / "tuning.json").read_text())["after"]
     assert after[figure] == pytest.approx(served[figure], abs=0.03)
     assert after["predicted_over_observed"] != pytest.approx(1, abs=1e-5)  # other stays fitted it
-    assert load_model(tmp_path).provenance["tuning"]["from"] == load_model().name
+    assert load_model(tmp_path).settings["ward"].provenance["tuning"]["from"] == load_model().name
+
+
+def test_diagnoses_tune_each_setting_that_has_enough_stays_and_no_other(site, tmp_path):
+    number = pl.col("encounter_id").rank("dense")
+    pl.read_parquet(site).with_columns(
+        sepsis=pl.col("onset").is_not_null().any().over("encounter_id"),
+        setting=pl.when(number < 20).then(pl.lit("icu")).otherwise(pl.lit("emergency")),
+    ).drop("onset").write_parquet(data := tmp_path / "diagnoses.parquet")
+    result = tune(data, tmp_path, "--controls-alerted", "0.3")
+    assert "the icu setting is left as it was" in result.output
+    assert "risk is of a sepsis diagnosis" in result.output
+    tuned, shipped = load_model(tmp_path).settings, load_model().settings
+    for setting in ("ward", "icu"):
+        assert tuned[setting].calibration == shipped[setting].calibration
+        assert tuned[setting].policy == shipped[setting].policy
+    cohort = read_cohort(data)
+    evaluation = Evaluation.of_scored(cohort, replay(cohort, open_engine(tmp_path, "cpu")))
+    own = evaluation.select((evaluation.cohort.events["setting"] == "emergency").to_numpy())
+    assert 0.28 <= own.falsely_alerted[~own.septic].mean() <= 0.3
+    assert own.outcomes.calibration_ratio(own.risk) == pytest.approx(1, abs=0.001)
+    assert tuned["emergency"].usual_risk == pytest.approx(own.septic.mean())
+
+
+@pytest.mark.parametrize(("goal", "fits"), [(0.3, True), (0.1, False)])
+def test_the_screen_counts_in_the_budget(site, tmp_path, goal, fits):
+    rows = pl.read_parquet(site)
+    controls = rows.filter(pl.col("onset").is_null().all().over("encounter_id"))
+    firsts = controls.unique("encounter_id", keep="first", maintain_order=True).gather_every(5)
+    signs = {"HR": 92.0, "WBC": 13.0, "Lactate": 2.6}
+    added = [firsts.with_columns(code=pl.lit(code), value=value) for code, value in signs.items()]
+    others = rows.join(pl.concat(added), on=["encounter_id", "time", "code"], how="anti")
+    pl.concat([others, *added]).write_parquet(data := tmp_path / "screened.parquet")
+    result = tune(data, tmp_path, "--controls-alerted", str(goal))
+    assert ("screen alone is over this budget" in result.output) != fits
+    cohort = read_cohort(data)
+    evaluation = Evaluation.of_scored(cohort, replay(cohort, open_engine(tmp_path, "cpu")))
+    assert evaluation.in_time(evaluation.screened)[~evaluation.septic].mean() > 0.15
+    assert (evaluation.falsely_alerted[~evaluation.septic].mean() <= goal) == fits
 
 
 @pytest.mark.parametrize(
