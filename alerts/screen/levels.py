@@ -52,6 +52,7 @@ _NEUTROPENIA_MS = 2 * DAY_MS
 _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
+_ICU_SIGNS = 3
 
 
 class Finding(NamedTuple):
@@ -159,7 +160,11 @@ def _has_vital_sign(signs: list[Reading]) -> bool:
 
 def _is_inflamed(signs: list[Reading]) -> bool:
     """Two SIRS signs. A fever is enough, since age and beta blockers mute the other signs."""
-    return len(signs) >= 2 or any(s.variable == TEMP and s.value >= _FEVER for s in signs)
+    return len(signs) >= 2 or _has_fever(signs)
+
+
+def _has_fever(signs: list[Reading]) -> bool:
+    return any(sign.variable == TEMP and sign.value >= _FEVER for sign in signs)
 
 
 def _signs(timeline: Timeline, time_ms: int) -> list[Reading]:
@@ -189,6 +194,8 @@ def _is_shock(
     lactate, pressure = failing.get("lactate"), failing.get("pressure")
     # A fast pulse and fast breathing alone go with any kind of shock.
     is_infected = any(sign.variable in (TEMP, WBC) for sign in signs)
+    if setting == "icu" and len(signs) < _ICU_SIGNS:  # surgery alone gives two
+        is_infected = _has_fever(signs)
     if lactate and lactate.reading.value >= _SHOCK_LACTATE:
         return is_infected or pressure is not None
     if pressure is None or not is_infected:

@@ -119,6 +119,8 @@ def test_neutropenia_counts_with_a_fever_on_the_next_day(count):
     [
         ([(0, INFECTED | {"Lactate": 4})], "shock", "shock"),
         ([(0, SIRS | {"Lactate": 4})], "sepsis", None),
+        ([(0, WELL | {"HR": 104, "WBC": 15, "Lactate": 4})], "shock", None),
+        ([(0, SIRS | {"WBC": 15, "Lactate": 4})], "shock", "shock"),
         ([(0, SIRS | LOW | {"Lactate": 4})], "shock", "shock"),
         ([(0, INFECTED | LOW)], "sepsis", None),
         ([(0, INFECTED | LOW), (0.1, LOW)], "sepsis", None),
