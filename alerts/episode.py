@@ -200,8 +200,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
             self.paged_ms, self.amended = time_ms, False
             self.decided_ms, self.sequence = to_ms(alert.emitted_at or alert.time), alert.sequence
             self.paged_risk = max(alert.risk or 0, alert.threshold)
-            # The readings just after a page complete its picture, so that is worked out again.
-            self.scale = "" if alert.clock else None
+            self.scale = scale_name(alert.model, alert.setting) if alert.clock else None
             self.last_met = Grounds(time_ms, alert.ward, alert.setting)
             self.raised_on = self.raised_on if self.escalated else self.last_met
 
@@ -231,6 +230,11 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
             factor *= factor
         climbed = risk * (1 - self.paged_risk) >= factor * self.paged_risk * (1 - risk)
         return climbed and since_ms > _SAME_SET_MS
+
+
+def scale_name(model_name: str, setting: CareSetting) -> str:
+    """Risks can be compared only under one."""
+    return f"{model_name} {setting}"
 
 
 def count_pages(

@@ -10,7 +10,7 @@ import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Set
-from itertools import compress
+from itertools import compress, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from chart.clock import HOUR_MS, MINUTE_MS
@@ -207,6 +207,16 @@ class Timeline:
         """The readings that were corrected or retracted."""
         return [reading for reading, _, _ in self._removed]
 
+    def withdrawn_since(self, revision: int) -> list[tuple[int, float]]:
+        """For each reading removed after a revision, from and until when it had been the newest."""
+        spans = []
+        for reading, _, _ in takewhile(lambda gone: gone[2] > revision, reversed(self._removed)):
+            following = self._variables.find(
+                reading.variable, self._first_from(reading.time_ms + 1)
+            )
+            spans.append((reading.time_ms, math.inf if following < 0 else self._times[following]))
+        return spans
+
     def of_result(self, result: int) -> list[Reading]:
         if self._results is None:
             return []
@@ -252,12 +262,17 @@ class Timeline:
         past = Timeline()
         past._comparators = dict(self._comparators)
         end = len(self) if until_ms is None else self._first_from(until_ms + 1)
-        span = slice(self._first_from(since_ms), end)
-        kept = [added <= revision for added in self._revisions[span]]
-        past._times.extend(compress(self._times[span], kept))
-        past._variables.extend(compress(self._variables[span], kept))
-        past._values.extend(compress(self._values[span], kept))
-        past._revisions.fromlist([0] * len(past))
+        start, revisions = self._first_from(since_ms), self._revisions
+        while end > start and revisions[end - 1] > revision:
+            end -= 1
+        past._times, past._values = self._times[start:end], self._values[start:end]
+        past._variables = self._variables[start:end]
+        if max(revisions[start:end], default=0) > revision:  # late readings have come in between
+            kept = [added <= revision for added in revisions[start:end]]
+            past._times = array("q", compress(past._times, kept))
+            past._values = array("f", compress(past._values, kept))
+            past._variables = bytearray(compress(past._variables, kept))
+        past._revisions = array("I", [0]) * len(past)
         for variable in set(past._variables):
             past._note_latest(variable)
         for reading, added, removed in self._removed:

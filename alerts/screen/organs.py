@@ -100,9 +100,11 @@ def abnormal(
     for rule in rules:
         variable = rule.variable
         if variable == MAP:
-            if not _may_be_low_mean(values):
-                continue
-        elif not (values[variable] - rule.limit) * rule.step >= rule.slack:
+            is_suspect = _may_be_low_mean(values)
+        else:
+            is_suspect = (values[variable] - rule.limit) * rule.step >= rule.slack
+            is_suspect = is_suspect and timeline.has_since(variable, since_ms)
+        if not is_suspect:
             continue
         reading = _latest(timeline, variable, since_ms)
         if reading is None or not rule.is_abnormal(reading):
@@ -162,6 +164,8 @@ def _latest(
 
 def _is_back_on_air(timeline: Timeline, given: Reading) -> bool:
     """Oxygen is charted in three ways, and the newest of them decides."""
+    if given.time_ms == timeline.newest_ms:
+        return False
     since_ms = given.time_ms + 1
     later = (timeline.latest(v, since_ms) for v in _AIR if timeline.has_since(v, since_ms))
     newest = max(filter(None, later), default=None)

@@ -4,7 +4,7 @@ Risks come only once the whole batch is charted, so each event leaves a step tha
 stood just after it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,7 +30,7 @@ class Step(Struct, gc=False):
     beginning: Beginning | None
     time_ms: int  # the event's, but never after its receipt
     changed_from_ms: int | None  # the earliest time whose readings it changed
-    withdrew: bool  # it corrected or retracted a reading
+    withdrawn: Sequence[tuple[int, float]]  # when the readings that it amended had stood
     earlier_revision: int  # the timeline's before the event, and after it
     revision: int
     newest_ms: int | None
@@ -111,7 +111,7 @@ def _enter(event: HistoryEvent, encounter: Encounter, book: RuleBook, scorer: Sc
         beginning,
         time_ms,
         changed_from_ms,
-        withdrew,
+        timeline.withdrawn_since(revision) if withdrew else (),
         revision,
         timeline.revision,
         newest_ms,

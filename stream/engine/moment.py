@@ -4,8 +4,8 @@ from hashlib import sha256
 
 from alerts.episode import Evidence, Grounds
 from alerts.record import Alert, ClearReason, Kind
-from alerts.screen import LOOK_BACK_MS, Finding, screen
-from chart.clock import to_datetime
+from alerts.screen import LOOK_BACK_MS
+from chart.clock import HOUR_MS, to_datetime
 from chart.events import Measurements
 from chart.timeline import Timeline
 from chart.variables import BY_NAME
@@ -70,20 +70,24 @@ class Moment:
             return timeline
         return timeline.as_of(revision, (self.step.newest_ms or 0) - span_ms)
 
-    def judge(
-        self, rules: Rules, before: bool, until_ms: int | None = None
-    ) -> tuple[float, Finding | None]:
-        """The risk and the finding of the chart before or after the event, up to a time."""
-        timeline = self.step.encounter.chart.timeline
-        since_ms = (until_ms or self.step.newest_ms or 0) - LOOK_BACK_MS
-        revision = self.step.earlier_revision if before else self.step.revision
-        past = timeline.as_of(revision, since_ms, until_ms)
+    def withdrew_from(self, time_ms: int) -> bool:
+        """Whether the event amended a reading that stood at a time, or in the hour before it."""
+        return any(start <= time_ms < end + HOUR_MS for start, end in self.step.withdrawn)
+
+    def past(self, before: bool, until_ms: int | None = None) -> Timeline:
+        """A copy of the timeline from before or after the event, up to a time."""
+        step = self.step
+        revision = step.earlier_revision if before else step.revision
+        since_ms = (until_ms or step.newest_ms or 0) - LOOK_BACK_MS
+        return step.encounter.chart.timeline.as_of(revision, since_ms, until_ms)
+
+    def risk_of(self, past: Timeline, rules: Rules) -> float:
         if not past:
-            return 0, None
+            return 0
         self._scorer.queue(past, None, rules.setting, self.step.situation.age)
         (risk,) = self._scorer.run()
         self._scorer.forget(past)
-        return risk, screen(past, rules.setting, rules.levels, late=True)
+        return risk
 
     def send(self, kind: Kind, time_ms: int, reason: ClearReason | None = None) -> None:
         state, situation, scale = self.state, self.step.situation, self.rules.scale

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from alerts.episode import scale_name
 from alerts.policy import Policy
 from alerts.record import ScreenLevel
 from alerts.screen import LEVELS_BY_SETTING
@@ -26,7 +27,7 @@ class Rules:
     setting: CareSetting
     scale: RiskScale
     levels: tuple[ScreenLevel, ...]  # of the screen
-    scale_name: str  # risks can be compared only under one
+    scale_name: str
 
 
 class RuleBook:
@@ -54,4 +55,4 @@ class RuleBook:
         if own.threshold is not None:
             scale = replace(scale, policy=scale.policy.with_threshold(own.threshold))
         levels = LEVELS_BY_SETTING[setting] if own.screen is None else own.screen
-        return Rules(setting, scale, levels, f"{self._model_name} {setting}")
+        return Rules(setting, scale, levels, scale_name(self._model_name, setting))

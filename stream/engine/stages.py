@@ -11,10 +11,12 @@ from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
 from alerts.episode import Grounds
 from alerts.record import ClearReason
-from alerts.screen import still_failing
+from alerts.screen import Finding, screen, still_failing
 from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import NotSepsisEvent
+from chart.timeline import Timeline
 from stream.engine.moment import Moment
+from stream.engine.rules import Rules
 
 _ADMISSION_SILENCE_HOURS = 6  # after a shorter one, an admission is the same stay moving on
 # How long a page may wait for the reading that bears out a leap. The wait costs more, and the leap
@@ -59,10 +61,10 @@ def change_scale(moment: Moment) -> None:
     if episode.scale == rules.scale_name:
         return
     if episode.is_known(moment.evidence.time_ms, moment.policy):
-        risk, finding = moment.judge(rules, before=True)
-        if risk:  # with no chart left, what was paged is all that is known
+        if past := moment.past(before=True):  # or else what was paged is all that is known
             episode.paged_risk = 0
-        episode.take_as_paged(risk, finding, moment.policy)
+            risk, finding = moment.risk_of(past, rules), _finding_of(past, rules)
+            episode.take_as_paged(risk, finding, moment.policy)
         if episode.scale is None and episode.level and "pressure" in episode.organs:
             episode.level = "shock"  # or the same low pressure, taken again, would page as that
     episode.scale = rules.scale_name
@@ -71,26 +73,26 @@ def change_scale(moment: Moment) -> None:
 def withdraw(moment: Moment) -> None:
     """An alert goes with the readings that it rested on, unless others bear it out."""
     episode, step, rules = moment.state.episode, moment.step, moment.rules
-    if not (step.withdrew and episode.open):
+    if not (step.withdrawn and episode.open):
         return
-    episode.amended |= (step.changed_from_ms or 0) <= (episode.paged_ms or 0)
-    if episode.level:
-        episode.take_back(moment.judge(rules, before=True)[1], step.finding)
+    paged_ms = episode.paged_ms or 0
+    episode.amended |= moment.withdrew_from(paged_ms)
+    if episode.level and moment.withdrew_from(step.newest_ms or 0):
+        episode.take_back(_finding_of(moment.past(before=True), rules), step.finding)
     grounds = {*filter(None, (episode.raised_on, episode.last_met))}
-    grounds = grounds or {Grounds(episode.paged_ms or 0, step.situation.ward, rules.setting)}
-    newest_ms = max(time_ms for time_ms, _, _ in grounds)
-    if moment.evidence.meets(moment.policy) or (step.changed_from_ms or 0) > newest_ms:
+    grounds = grounds or {Grounds(paged_ms, step.situation.ward, rules.setting)}
+    if moment.evidence.meets(moment.policy):
         return
 
     def is_supported(before: bool) -> bool:
         for time_ms, ward, setting in grounds:
-            then = step.situation.book.rules(ward, setting)
-            risk, finding = moment.judge(then, before, time_ms)
-            if finding or risk >= then.scale.policy.upper:
+            past, then = moment.past(before, time_ms), step.situation.book.rules(ward, setting)
+            if _finding_of(past, then) or moment.risk_of(past, then) >= then.scale.policy.upper:
                 return True
         return False
 
-    if not is_supported(before=False) and is_supported(before=True):
+    touched = any(moment.withdrew_from(time_ms) for time_ms, _, _ in grounds)
+    if touched and not is_supported(before=False) and is_supported(before=True):
         _end(moment, "retracted", moment.evidence.time_ms)
 
 
@@ -165,6 +167,10 @@ def may_be_false_reading(moment: Moment) -> bool:
         for met in (finding.criteria if finding else ())
         if met.organ
     )
+
+
+def _finding_of(past: Timeline, rules: Rules) -> Finding | None:
+    return screen(past, rules.setting, rules.levels, late=True)
 
 
 def _end(moment: Moment, reason: ClearReason, time_ms: int) -> None:
