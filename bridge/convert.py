@@ -1,5 +1,6 @@
 """Converts HL7 and FHIR files to events, with no server, and accounts for what is left out."""
 
+import codecs
 import gzip
 import re
 import sys
@@ -7,6 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from io import BufferedReader, RawIOBase
 from itertools import count, islice
 from pathlib import Path
@@ -62,10 +64,10 @@ class Converter:
         if file.peek(_PEEK_BYTES).lstrip(b"\xef\xbb\xbf\r\n\t ")[:1] in (b"{", b"["):
             yield from self._fhir(file)
             return
-        number = 0
+        number, encoding = 0, "utf-8" if isinstance(file.raw, _Utf16AsUtf8) else None
         for raw in split_messages(file):
             try:
-                parsed = read_message(raw, self._site, self._now_ms)
+                parsed = read_message(raw, self._site, self._now_ms, encoding)
             except UnusableError as error:
                 if error.reason == "not_hl7" and number == 0:
                     continue  # a title, or a batch's header
@@ -175,9 +177,25 @@ def _opened(path: Path) -> Iterator["BufferedReader[Any]"]:
         buffered = BufferedReader(cast(RawIOBase, file), _PEEK_BYTES)
         stack.callback(buffered.detach)  # standard input must stay open
         if buffered.peek(2).startswith(b"\x1f\x8b"):
-            yield BufferedReader(gzip.GzipFile(fileobj=buffered), _PEEK_BYTES)
-        else:
-            yield buffered
+            buffered = BufferedReader(cast(RawIOBase, gzip.GzipFile(fileobj=buffered)), _PEEK_BYTES)
+        if buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            buffered = BufferedReader(_Utf16AsUtf8(buffered), _PEEK_BYTES)
+        yield buffered
+
+
+class _Utf16AsUtf8(RawIOBase):
+    def __init__(self, file: IO[bytes]) -> None:
+        chunks = iter(partial(file.read, _PEEK_BYTES), b"")
+        self._texts, self._pending = codecs.iterdecode(chunks, "utf-16", "replace"), b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._pending or next(self._texts, "").encode()
+        size = min(len(data), len(buffer))
+        buffer[:size], self._pending = data[:size], data[size:]
+        return size
 
 
 def _bulk_turn(path: Path) -> int:

@@ -65,6 +65,8 @@ class ResultVersion(NamedTuple):
     observation_id: str
     preliminary: bool = False
     replaces: bool = False  # says itself that it takes the place of earlier versions
+    issued_ms: int | None = None
+    order: str = ""  # what a cancellation will name
 
 
 class Results(Struct):
@@ -81,6 +83,17 @@ class Retraction(Struct):
     subject: Subject
     time_ms: int
     version: ResultVersion
+    where: str = ""
+
+
+class Cancellation(Struct):
+    """A test, or with no `observation_id` a whole order, will have no result."""
+
+    subject: Subject
+    time_ms: int
+    order: str
+    observation_id: str | None
+    issued_ms: int | None
     where: str = ""
 
 
@@ -112,12 +125,13 @@ class PatientUpdate(Struct):
     where: str = ""
 
 
-Fact = Results | Retraction | VisitUpdate | PatientUpdate
+Fact = Results | Retraction | Cancellation | VisitUpdate | PatientUpdate
 
 
 class ParsedMessage(Struct):
     """All that one message, resource or bundle says."""
 
     sender: str = ""
+    received_ms: int = 0
     facts: list[Fact] = []
     issues: list[ParseIssue] = []

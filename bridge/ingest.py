@@ -1,12 +1,14 @@
 """Takes parsed messages from every connection, and answers each once Kafka has its events."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from bridge.facts import ParsedMessage
@@ -27,6 +29,7 @@ log = structlog.get_logger(__name__)
 
 _PROBE_SECONDS = 2
 _INLINE_BYTES = 64 * 1024  # larger input is read on a thread, so that others are still answered
+_FACTS_AT_ONCE = 250
 _MAX_ATTEMPTS = 20
 _BEDSIDE = frozenset(name for name, variable in BY_NAME.items() if variable.bedside)
 _encode = msgspec.json.Encoder().encode
@@ -37,7 +40,7 @@ class IngestOutcome(NamedTuple):
 
     events: int = 0
     issues: tuple[ParseIssue, ...] = ()
-    refusal: UnusableError | None = None  # nothing of it was taken; or, if unavailable, not surely
+    refusal: UnusableError | None = None  # it was not taken, or not all of it
 
     @property
     def problems(self) -> list[ParseIssue]:
@@ -63,6 +66,7 @@ class Ingester:
         self._store = IdentityStore(settings)
         self._publisher = Publisher(settings)
         self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
+        self._reading: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._prepared = False
         self._messages = Counter(
             "sepsis_bridge_messages", "Messages answered", ["format", "outcome"], registry=registry
@@ -86,18 +90,35 @@ class Ingester:
     ) -> IngestOutcome:
         """Read a message and publish its events. Never raises."""
         try:
-            parsed = read() if size <= _INLINE_BYTES else await asyncio.to_thread(read)
+            parsed = read() if size <= _INLINE_BYTES else await self._read_aside(format_name, read)
         except UnusableError as error:
             outcome = IngestOutcome(refusal=error)
         except Exception:
             outcome = _internal_error()
         else:
-            outcome = IngestOutcome(0, tuple(parsed.issues))
-            if parsed.facts:
-                job = _Job(parsed, asyncio.get_running_loop().create_future())
-                self._jobs.put_nowait(job)
-                outcome = await job.done
+            outcome = await self._submit(parsed)
         return self.count(format_name, outcome)
+
+    async def _read_aside(
+        self, format_name: str, read: Callable[[], ParsedMessage]
+    ) -> ParsedMessage:
+        """One large message of a format at a time, so that they cannot take every thread."""
+        async with self._reading[format_name]:
+            return await asyncio.to_thread(read)
+
+    async def _submit(self, parsed: ParsedMessage) -> IngestOutcome:
+        """A large message goes in slices, between which other senders have their turn."""
+        events, issues = 0, list(parsed.issues)
+        for start in range(0, len(parsed.facts), _FACTS_AT_ONCE):
+            part = replace(parsed, facts=parsed.facts[start : start + _FACTS_AT_ONCE])
+            job = _Job(part, asyncio.get_running_loop().create_future())
+            self._jobs.put_nowait(job)
+            outcome = await job.done
+            if outcome.refusal:
+                return outcome
+            events += outcome.events
+            issues += outcome.issues
+        return IngestOutcome(events, tuple(issues))
 
     def count(self, format_name: str, outcome: IngestOutcome) -> IngestOutcome:
         problems = outcome.problems
@@ -153,7 +174,7 @@ class Ingester:
         messages: list[Message] = []
         records.load(key for job in jobs for key in first_keys(job.parsed))
         for job in jobs:
-            parsed = ParsedMessage(job.parsed.sender, job.parsed.facts, list(job.parsed.issues))
+            parsed = replace(job.parsed, issues=[])
             try:
                 events = resolve(parsed, records)
                 messages += map(self._addressed, events)

@@ -7,6 +7,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import Gauge
 
+from bridge.budget import MemoryBudget
 from bridge.fhir.endpoint import FhirEndpoint
 from bridge.hl7.mllp import MllpServer
 from bridge.ingest import Ingester
@@ -24,12 +25,14 @@ async def serve_feeds(settings: BridgeSettings, site: Site) -> None:
     health = Health()
     registry = health.registry
     ingester = Ingester(settings, health, registry)
-    mllp, fhir = MllpServer(settings, site, ingester), FhirEndpoint(settings, site, ingester)
+    budget = MemoryBudget()
+    mllp = MllpServer(settings, site, ingester, budget)
+    fhir = FhirEndpoint(settings, site, ingester, budget)
     gauge = Gauge("sepsis_bridge_connections", "Open connections", ["format"], registry=registry)
     gauge.labels("hl7").set_function(lambda: len(mllp.connections))
     gauge.labels("fhir").set_function(lambda: len(fhir.connections))
 
-    application = web.Application(client_max_size=settings.bridge_max_bytes)
+    application = web.Application()
     application.add_routes([*health.routes(), *fhir.routes()])
     runner = await start_runner(application)
     assert runner.server is not None

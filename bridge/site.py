@@ -1,17 +1,42 @@
 """The keys of the site file that only live feeds use: its `[feed]` table."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from bridge.facts import Id
-from chart.codemap import CodeMap, SiteFile, Table, read_site_file, validate
+from bridge.facts import Id, PatientClass
+from chart.codemap import CodeMap, LowerCase, SiteFile, Table, read_site_file, validate
 from chart.errors import UnusableError
 from chart.reading import Interpreter
 
 _UNIVERSAL = re.compile(r"[0-2](\.\d+)+|\w+://.+|urn:.+")
+_POSITION = re.compile(r"([A-Z][A-Z0-9]{2})[-.](\d\d?)(?:\.([1-9]\d?))?")
+# HL7 table 0004, FHIR's ActEncounterCode, and words.
+_CLASS_NAMES: dict[PatientClass, str] = {
+    "inpatient": "i,b,imp,acute,nonac,obsenc,ss,ip,inpatient,inpatient encounter,observation",
+    "emergency": "e,emer,ed,er,emergency,emergency room,emergency department",
+    "other": "o,r,amb,hh,vr,fld,op,outpatient,ambulatory",
+    "planned": "p,prenc,preadmit",
+}
+_CLASSES = {name: kind for kind, names in _CLASS_NAMES.items() for name in names.split(",")}
+
+LAST_FIELD = 45  # of an HL7 segment, that can be read
+
+
+def _position(text: object) -> tuple[str, int, int]:
+    if text == "":
+        return "", 0, 1
+    found = _POSITION.fullmatch(str(text).upper())
+    if not found or found[1] == "MSH" or not 1 <= int(found[2]) <= LAST_FIELD:
+        raise ValueError(f"must be like PV1-3 or PV1-3.2, up to field {LAST_FIELD} and not in MSH")
+    return found[1], int(found[2]), int(found[3] or 1)
+
+
+Position = Annotated[tuple[str, int, int], BeforeValidator(_position)]  # segment, field, component
 
 
 class Feed(Table):
@@ -21,6 +46,12 @@ class Feed(Table):
     production_only: bool = False
     results_give_location: bool = True
     repair_temperatures: bool = False
+    ward: Position = ("PV1", 3, 1)
+    room: Position = ("PV1", 3, 2)
+    bed: Position = ("PV1", 3, 3)
+    patient_class: Position = ("PV1", 2, 1)
+    patient_classes: dict[LowerCase, PatientClass] = Field(default_factory=dict)
+    location_parts: list[Literal["ward", "room", "bed", ""]] = Field(default_factory=list)
 
     @field_validator("encoding")
     @classmethod
@@ -45,6 +76,18 @@ class Sender(CodeMap):
         listed = self.feed.authorities
         own = {name.lower(): name for name in listed.values()}
         return own | {_without_scheme(other).lower(): name for other, name in listed.items()}
+
+    @cached_property
+    def positions(self) -> tuple[Position, ...]:
+        return self.feed.ward, self.feed.room, self.feed.bed, self.feed.patient_class
+
+    def patient_class(self, texts: Sequence[str]) -> PatientClass | None:
+        """The class that one of these codes or names stands for, at this site or anywhere."""
+        for classes in (self.feed.patient_classes, _CLASSES):
+            for text in texts:
+                if found := classes.get(text.lower()):
+                    return found
+        return None
 
     def identify(self, number: str, namespace: str = "", universal: str = "") -> Id:
         """A number under its authority, spelt as every other sender's is."""

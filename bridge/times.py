@@ -104,6 +104,16 @@ class Clock:
         except UnusableError:
             return None
 
+    def read_issue_time(self, text: str | None) -> int | None:
+        """It only puts versions in order, so what is assumed of it is not worth noting."""
+        if not text:
+            return None
+        noted = len(self._issues)
+        time_ms = self.try_read(text)
+        if len(self._issues) > noted:
+            del self._issues[noted:], self._known[text]
+        return time_ms
+
     def _place(self, local: datetime) -> int:
         if self._zone is None:
             raise UnusableError(

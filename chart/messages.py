@@ -276,6 +276,8 @@ _decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
 
 def _salvage(fields: dict[str, Any], kind: type[_MessageT], problems: list[Problem]) -> _MessageT:
     """The message without those of its optional fields that are malformed."""
+    if isinstance(setting := fields.get("setting"), str):
+        fields["setting"] = setting.strip().lower() or None
     while True:
         try:
             return msgspec.convert(fields, kind)

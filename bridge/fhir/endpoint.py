@@ -10,9 +10,10 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 from xxhash import xxh3_128_hexdigest
 
+from bridge.budget import MemoryBudget
 from bridge.connections import Connections
 from bridge.facts import ParsedMessage
-from bridge.fhir.entries import MAX_ENTRIES
+from bridge.fhir.entries import DELETABLE, MAX_ENTRIES, NOT_DELETABLE
 from bridge.fhir.outcomes import bundle_response, capability_statement, operation_outcome
 from bridge.fhir.reader import read_resources
 from bridge.fhir.resources import decode_json
@@ -26,19 +27,23 @@ _STATUSES = {
     "unauthorised": 401,
     "forbidden": 403,
     "not_found": 404,
+    "not_deletable": 405,
     "too_slow": 408,
     "too_large": 413,
     "not_json": 415,
     "internal": 500,
     "unavailable": 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+_HEADERS = {405: {"Allow": "PUT"}, 401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 
 
 class FhirEndpoint:
-    def __init__(self, settings: BridgeSettings, site: Site, ingester: Ingester) -> None:
+    def __init__(
+        self, settings: BridgeSettings, site: Site, ingester: Ingester, budget: MemoryBudget
+    ) -> None:
         self.connections = Connections(settings.bridge_max_connections)
         self._settings, self._site, self._ingester = settings, site, ingester
+        self._budget = budget
 
     def routes(self) -> Iterator[web.RouteDef]:
         for base in ("/fhir", "/senders/{sender}/fhir"):
@@ -81,6 +86,8 @@ class FhirEndpoint:
         sender = request.match_info.get("sender")
         if sender and sender.lower() not in self._site.senders:
             raise UnusableError("not_found", "the site file lists no such sender")
+        if request.method == "DELETE" and request.match_info["type"] not in DELETABLE:
+            raise UnusableError("not_deletable", NOT_DELETABLE)
         if "xml" in request.content_type:
             raise UnusableError("not_json", "send application/fhir+json")
 
@@ -89,15 +96,21 @@ class FhirEndpoint:
         too_large = UnusableError("too_large", f"a body may have {limit} bytes at most, unzipped")
         if (request.content_length or 0) > limit:
             raise too_large
+        body, transport = bytearray(), request.transport
         try:
             async with asyncio.timeout(seconds):
-                return await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            raise too_large from None
+                async for chunk in request.content.iter_any():
+                    body += chunk
+                    if len(body) > limit:
+                        raise too_large
+                    self._budget.hold(transport, len(body))
+            return bytes(body)
         except TimeoutError:
             raise UnusableError("too_slow", f"a body must arrive within {seconds:g} s") from None
         except (web.RequestPayloadError, HttpProcessingError, OSError):
             raise UnusableError("bad_json", "the body is cut short or wrongly zipped") from None
+        finally:
+            self._budget.hold(transport, 0)
 
 
 class _Submission:

@@ -16,7 +16,10 @@ from chart.errors import ParseIssue, UnusableError
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 8
 MAX_REFERENCE_LENGTH = 1000
+DELETABLE = ("Observation", "Encounter")
+NOT_DELETABLE = "only an Observation or an Encounter can be deleted, and only by its id"
 
+_NO_RESOURCE = "the bridge fetches nothing: have the Subscription send full resources"
 _RESTFUL = re.compile(r"(?:(.+)/)?([A-Z][A-Za-z]+)/([^/?]+)")
 _TYPE_NAME = re.compile(r"[A-Z][a-z][A-Za-z]+")
 _PRIVATE_SYSTEMS = ("/us-ssn", "2.16.840.1.113883.4.1", "2.16.840.1.113883.4.3.")
@@ -68,8 +71,9 @@ class Entries:
         elif kind not in KINDS and not _TYPE_NAME.fullmatch(kind):
             self._lose("not_fhir", "the resourceType is misspelt", where)
         elif kind not in KINDS:
-            detail = "resources of this type are not read"
-            self._issues.append(ParseIssue("skipped", "other_resource", detail, kind[:60], where))
+            self._skip(kind, where)
+            if depth == 0 and _announces_events(resource):
+                self._lose("no_resource", _NO_RESOURCE, where)
         else:
             try:
                 content = msgspec.convert(resource, KINDS[kind])
@@ -84,11 +88,12 @@ class Entries:
 
     def add_deletion(self, url: str, where: str) -> None:
         found = _parse(url)
-        if found and found[2] in ("Observation", "Encounter"):
+        if found and found[2] in DELETABLE:
             self.all.append(Entry(found[2], None, where, found[3], base=found[1] or ""))
+        elif _is_of_another_type(url):
+            self._skip("DELETE", where)
         else:
-            detail = "only an Observation or an Encounter can be deleted, and only by its id"
-            self._issues.append(ParseIssue("skipped", "other_resource", detail, "DELETE", where))
+            self._lose("not_deletable", NOT_DELETABLE, where)
 
     def _add_bundle(self, items: Any, where: str, depth: int) -> None:
         items = items if isinstance(items, list) else [None]
@@ -107,6 +112,12 @@ class Entries:
             elif "resource" in item:
                 url = url if isinstance(url, str) else None
                 self.add(item["resource"], place, method, url, depth=depth + 1)
+                if len(items) == 1 and _announces_events(item["resource"]):
+                    self._lose("no_resource", _NO_RESOURCE, place)
+            elif _is_of_another_type(str(url or request.get("url"))):
+                self._skip("an id", place)
+            else:
+                self._lose("no_resource", _NO_RESOURCE, place)
 
     def _register(self, entry: Entry) -> None:
         self.all.append(entry)
@@ -121,6 +132,10 @@ class Entries:
             entry.id = entry.id or entry.url.removeprefix("urn:uuid:")
         if entry.id:
             self._index[f"{entry.kind}/{entry.id}"] = entry
+
+    def _skip(self, what: str, where: str) -> None:
+        detail = "resources of this type are not read"
+        self._issues.append(ParseIssue("skipped", "other_resource", detail, what[:60], where))
 
     def _lose(self, reason: str, detail: str, where: str) -> None:
         self._issues.append(ParseIssue("lost", reason, detail, "", where))
@@ -189,6 +204,19 @@ class Entries:
         if not value or private or not PRIVATE_NUMBERS.isdisjoint(_types(identifier)):
             return None
         return self._sender.identify(value[:MAX_REFERENCE_LENGTH], system[:MAX_REFERENCE_LENGTH])
+
+
+def _is_of_another_type(url: str) -> bool:
+    return (found := _parse(url)) is not None and found[2] not in KINDS
+
+
+def _announces_events(resource: Any) -> bool:
+    """Whether it is the status of a Subscription's notification, and no handshake or heartbeat."""
+    if not isinstance(resource, dict):
+        return False
+    listed = resource.get("parameter")  # R4 has no SubscriptionStatus, and sends Parameters
+    parameters = (p for p in listed if isinstance(p, dict)) if isinstance(listed, list) else ()
+    return "event-notification" in [resource.get("type"), *(p.get("valueCode") for p in parameters)]
 
 
 def _too_many() -> UnusableError:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from bridge.fhir.entries import DELETABLE
 from bridge.fhir.resources import KINDS
 from chart.errors import ParseIssue
 
@@ -22,6 +23,8 @@ _ISSUE_TYPES = {
     "unauthorised": "login",
     "forbidden": "forbidden",
     "not_found": "not-found",
+    "not_deletable": "not-supported",
+    "no_resource": "required",
     "not_json": "not-supported",
     "no_subject": "required",
     "no_time": "required",
@@ -73,7 +76,7 @@ def capability_statement() -> dict[str, Any]:
         {
             "type": kind,
             "interaction": interactions("create", "update")
-            + interactions("delete") * (kind in ("Observation", "Encounter")),
+            + interactions("delete") * (kind in DELETABLE),
         }
         for kind in KINDS
     ]

@@ -6,24 +6,27 @@ from msgspec.structs import replace
 
 from bridge.facts import PatientClass, PatientUpdate, Subject, VisitAction, VisitUpdate
 from bridge.fhir.entries import Entries, Entry
-from bridge.fhir.resources import Encounter, Location, Patient, Period, Placement, Reference
+from bridge.fhir.locations import whereabouts
+from bridge.fhir.resources import (
+    MAX_CODINGS,
+    Coding,
+    Encounter,
+    Patient,
+    Period,
+    Reference,
+)
+from bridge.site import Sender
 from bridge.times import Clock, parse_birth
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Sex
 
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male", "other": "other"}
-_CLASSES: dict[str, PatientClass] = {
-    **dict.fromkeys(("IMP", "ACUTE", "NONAC", "OBSENC", "SS", "INPATIENT"), "inpatient"),
-    **dict.fromkeys(("EMER", "EMERGENCY"), "emergency"),
-    "PRENC": "planned",
-}
 _ACTIONS: dict[str | None, VisitAction] = {
     **dict.fromkeys(("arrived", "triaged", "in-progress", "onleave"), "in_progress"),
     **dict.fromkeys(("cancelled", "entered-in-error"), "cancel"),
     "finished": "discharge",
     "planned": "mention",
 }
-_WARD, _ROOM, _BED = "wa", "ro", "bd"
 _RECEIPT_TIME = ParseIssue(
     "noted", "receipt_time", "an Encounter with no time took that of its receipt"
 )
@@ -66,14 +69,14 @@ def read_encounter(
     entries: Entries,
     entry: Entry,
     encounter: Encounter,
+    sender: Sender,
     clock: Clock,
     now_ms: int,
     issues: list[ParseIssue],
 ) -> Iterator[VisitUpdate]:
     action = _ACTIONS.get(encounter.status, "update")
-    code = (encounter.patient_class and encounter.patient_class.code) or ""
-    patient_class = _CLASSES.get(code.upper(), "other" if code else None)
-    ward, bed, moved = _whereabouts(entries, entry, encounter)
+    patient_class = _patient_class(encounter, sender)
+    ward, bed, moved = whereabouts(entries, entry, encounter, sender.feed.location_parts, issues)
     subject = replace(
         subject_of(entries, entry, encounter.subject, None),
         visit=entries.ids(entry),
@@ -89,9 +92,8 @@ def read_encounter(
         start_ms, end_ms = (clock.read(t) if t else None for t in (period.start, period.end))
     except UnusableError as error:
         issues.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
-        yield VisitUpdate(
-            subject, "mention", now_ms, None, where=entry.where
-        )  # its ids still count
+        # Its ids still count.
+        yield VisitUpdate(subject, "mention", now_ms, None, where=entry.where)
         return
     time_ms = max(filter(None, (recorded_ms, clock.try_read(moved), start_ms)), default=None)
     if action == "discharge":
@@ -119,36 +121,15 @@ def read_encounter(
     )
 
 
-def _whereabouts(
-    entries: Entries, entry: Entry, encounter: Encounter
-) -> tuple[str | None, str | None, str | None]:
-    """The ward, the bed, and the time at which the patient got there."""
-    reached = [p for p in encounter.location if p.status not in ("planned", "reserved")]
-    current = [p for p in reached if p.status != "completed" and not (p.period and p.period.end)]
-    names: dict[str | None, str] = {}
-    since = None
-    for placement in current or reached[-1:]:
-        names |= _names(entries, entry, placement)
-        since = (placement.period and placement.period.start) or since
-    bed = "-".join(names[kind] for kind in (_ROOM, _BED) if kind in names)
-    return names.get(_WARD) or names.get(None), bed or None, since
-
-
-def _names(entries: Entries, entry: Entry, placement: Placement) -> dict[str | None, str]:
-    """A place's name and those of the places that it is part of, by their kinds."""
-    names: dict[str | None, str] = {}
-    reference, concept = placement.location, placement.physical_type
-    for _ in (_BED, _ROOM, _WARD):
-        if reference is None:
-            break
-        found = entries.find(reference, entry)
-        place = found.content if found and isinstance(found.content, Location) else Location()
-        concept = concept or place.physical_type
-        known = reference.identifier.value if reference.identifier else None
-        name = (
-            reference.display or place.name or known or (reference.reference or "").split("/")[-1]
-        )
-        if name:
-            names.setdefault(next(iter(concept.codes), None) if concept else None, name)
-        reference, concept = place.part_of, None
-    return names
+def _patient_class(encounter: Encounter, sender: Sender) -> PatientClass | None:
+    stated = encounter.patient_class or Coding()
+    if found := sender.patient_class((stated.code or "", stated.display or "")):
+        return found
+    # Epic calls the class of every hospital visit Admission, and gives the real one as a type.
+    types = {sender.patient_class(each.texts) for each in encounter.type[:MAX_CODINGS]}
+    order: tuple[PatientClass, ...] = ("inpatient", "emergency", "other")
+    if found := next((each for each in order if each in types), None):
+        return found
+    if (stated.display or "").lower() == "admission":
+        return "inpatient"
+    return "other" if stated.code else None

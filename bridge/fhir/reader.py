@@ -27,7 +27,7 @@ def read_resources(
     With the method DELETE, each is a resource's relative URL instead.
     """
     sender = site.sender(sender_name)
-    parsed = ParsedMessage(sender_name)
+    parsed = ParsedMessage(sender_name, received_ms)
     entries = Entries(sender, sender_name, parsed.issues)
     for where, resource in resources:
         if method == "DELETE":
@@ -45,7 +45,7 @@ def read_resources(
                 parsed.facts += read_patient(entries, entry, content, received_ms)
             elif isinstance(content, Encounter):
                 parsed.facts += read_encounter(
-                    entries, entry, content, clock, received_ms, parsed.issues
+                    entries, entry, content, sender, clock, received_ms, parsed.issues
                 )
             elif content is None and entry.kind == "Encounter":
                 gone = Subject(visit=entries.ids(entry))

@@ -120,6 +120,7 @@ class Placement(_Element):
 class Encounter(Resource):
     status: str | None = None
     patient_class: Coding | None = field(name="class", default=None)
+    type: list[Concept] = []
     subject: Reference | None = None
     period: Period | None = None
     location: list[Placement] = []

@@ -18,6 +18,7 @@ from bridge.fhir.resources import (
 from bridge.observations import observe, oxygen_finding, reconcile_results
 from bridge.times import Clock
 from chart import terminology as terms
+from chart.clock import to_datetime
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
 from chart.meaning import Context, Meaning
@@ -118,7 +119,11 @@ class ResultReader:
             time_ms = self._clock.try_read(written) or self._clock.try_read(result.issued)
             self.retract(entry, self._subject(lineage), time_ms)
             return
-        found, seen = [], Observation(id=version and version.observation_id, status=status)
+        issued_ms = self._issued(lineage) if parts and (version or status != "final") else None
+        version = version and version._replace(issued_ms=issued_ms)
+        issued = None if issued_ms is None else to_datetime(issued_ms)
+        seen = Observation(id=version and version.observation_id, status=status, issued=issued)
+        found = []
         for meaning, part in parts:
             text, units = _value(part, meaning)
             found += observe(self._interpreter, meaning, text, units, seen, issues, entry.where)
@@ -126,6 +131,14 @@ class ResultReader:
             results = self._group(self._subject(lineage), self._time(lineage, specimen), entry)
             results.observations += found
             results.versions += [version] if version else []
+
+    def _issued(self, lineage: _Lineage) -> int | None:
+        """When this version was made. A correction often keeps the first version's `issued`."""
+        for _, held in lineage:
+            stated = (held.issued, held.meta.last_updated if held.meta else None)
+            if times := [time for text in stated if (time := self._clock.read_issue_time(text))]:
+                return max(times)
+        return None
 
     def _group(self, subject: Subject, time_ms: int, entry: Entry) -> Results:
         if not (subject.patient or subject.visit):

@@ -20,11 +20,12 @@ _CONDITIONS = {
     "no_subject": "101^Required field missing",
     "no_unit": "101^Required field missing",
     "unknown_unit": "103^Table value not found",
+    "unknown_specimen": "103^Table value not found",
+    "unknown_body_site": "103^Table value not found",
     "bad_status": "103^Table value not found",
-    "unsupported_type": "200^Unsupported message type",
+    "no_type": "101^Required field missing",
     "unsupported_processing": "202^Unsupported processing id",
     "too_large": "207^Application internal error",
-    "unavailable": "207^Application internal error",
     "internal": "207^Application internal error",
 }
 _BEFORE_2_5 = ("2.1", "2.2", "2.3", "2.4")

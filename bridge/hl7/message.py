@@ -3,9 +3,10 @@
 import codecs
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import IO, NamedTuple
 
-from bridge.site import Sender, Site
+from bridge.site import LAST_FIELD, Position, Sender, Site
 from chart.errors import UnusableError
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
@@ -14,9 +15,10 @@ MAX_FIELD_LENGTH = 2000  # of a field that is read; documents in others may be o
 
 Segment = list[str]  # indexed by field number, and long enough for every field that is read
 
-_READ = frozenset({"MSH", "EVN", "PID", "MRG", "PV1", "ORC", "OBR", "OBX", "SPM"})
-_FIELDS = 46
+_READ = frozenset({"MSH", "EVN", "PID", "MRG", "PV1", "PV2", "ORC", "OBR", "OBX", "SPM"})
+_FIELDS = LAST_FIELD + 1
 _PADDING = [""] * _FIELDS
+ABSENT: Segment = _PADDING
 _STANDARD = "|^~\\&"
 _ESCAPES = dict(zip("FSRET", _STANDARD, strict=True))
 _ESCAPING = {ord(char): f"\\{letter}\\" for letter, char in _ESCAPES.items()}
@@ -50,7 +52,8 @@ def read_header(raw: bytes) -> Segment:
     return ["MSH", "|", *line.split("|", _FIELDS)[1:], *_PADDING]
 
 
-def parse(raw: bytes, site: Site) -> Message:
+def parse(raw: bytes, site: Site, encoding: str | None = None) -> Message:
+    """`encoding` overrules MSH-18, for text that has been converted since it was sent."""
     if len(raw) > MAX_MESSAGE_BYTES:
         raise UnusableError("too_large", f"a message may have {MAX_MESSAGE_BYTES} bytes at most")
     raw = raw.lstrip(_FILLER).rstrip(b"\x00\x0b\x1a\x1c\r\n")
@@ -59,16 +62,16 @@ def parse(raw: bytes, site: Site) -> Message:
     sender_name = f"{application}|{facility}"
     sender = site.sender(sender_name, application, f"|{facility}")
     # An undecodable byte stays as a mark: it spoils a unit or an id, but a name costs no result.
-    text = _standardise(raw.decode(_codec(header[18], sender), "replace"))
+    text = _standardise(raw.decode(encoding or _codec(header[18], sender), "replace"))
     if "\n" in text:
         text = _BARE_LINE_FEED.sub("\r", text)
     lines = text.split("\r", MAX_SEGMENTS)
     if len(lines) > MAX_SEGMENTS:
         raise UnusableError("too_large", f"a message may have {MAX_SEGMENTS} segments at most")
-    segments = []
+    segments, wanted = [], _wanted(sender.positions)
     for line in lines[1:]:
         line = line.strip()
-        if line[:3] in _READ:
+        if line[:3] in wanted:
             fields = line.split("|", _FIELDS)
             if len(line) > MAX_FIELD_LENGTH:
                 fields = [field[:MAX_FIELD_LENGTH] for field in fields]
@@ -76,6 +79,11 @@ def parse(raw: bytes, site: Site) -> Message:
                 raise UnusableError("batch", "send one message in each frame")
             segments.append(fields + _PADDING)
     return Message(header, segments, sender_name, sender, "\N{REPLACEMENT CHARACTER}" in text)
+
+
+@lru_cache(maxsize=256)
+def _wanted(positions: tuple[Position, ...]) -> frozenset[str]:
+    return _READ | {name for name, _, _ in positions if name}
 
 
 def split_messages(file: IO[bytes]) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import structlog
 
+from bridge.budget import MemoryBudget
 from bridge.connections import Connections
 from bridge.hl7.ack import AckCode, acknowledge
 from bridge.hl7.reader import read_message
@@ -27,8 +28,7 @@ _HEADER_BYTES = 8192
 _READ_BYTES = 1 << 16
 # The message's content is not at fault, or was never looked at.
 _REJECTED = frozenset(
-    {"not_hl7", "batch", "too_large", "unavailable", "internal"}
-    | {"unsupported_type", "unsupported_processing"}
+    {"not_hl7", "batch", "too_large", "internal", "no_type", "unsupported_processing"}
 )
 
 
@@ -48,6 +48,10 @@ class Framer:
     @property
     def inside_frame(self) -> bool:
         return self._content is not None
+
+    @property
+    def size(self) -> int:
+        return len(self._content or b"")
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         *closed, rest = data.split(END)
@@ -74,9 +78,12 @@ class Framer:
 
 
 class MllpServer:
-    def __init__(self, settings: BridgeSettings, site: Site, ingester: Ingester) -> None:
+    def __init__(
+        self, settings: BridgeSettings, site: Site, ingester: Ingester, budget: MemoryBudget
+    ) -> None:
         self.connections = Connections(settings.bridge_max_connections)
         self._settings, self._site, self._ingester = settings, site, ingester
+        self._budget = budget
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._converse)
@@ -88,24 +95,36 @@ class MllpServer:
                 log.warning("mllp_peer_not_allowed")
                 return
             writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            framer, patience = Framer(self._settings.bridge_max_bytes), None
-            opening = True
-            while True:
-                async with asyncio.timeout_at(patience):
-                    data = await reader.read(_READ_BYTES)
-                # A web page can make a browser post anything to a loopback port.
-                if not data or (opening and data.startswith(b"POST ")):
+            try:
+                await self._answer_frames(reader, writer)
+            finally:
+                self._budget.hold(writer.transport, 0)
+
+    async def _answer_frames(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        framer, patience = Framer(self._settings.bridge_max_bytes), None
+        opening = True
+        while True:
+            async with asyncio.timeout_at(patience):
+                data = await reader.read(_READ_BYTES)
+            # A web page can make a browser post anything to a loopback port.
+            if not data or (opening and data.startswith(b"POST ")):
+                return
+            opening = False
+            for frame in framer.feed(data):
+                patience = None
+                self._budget.hold(writer.transport, 0)
+                self.connections.note_message(writer.transport)
+                if (answer := await self._answer(frame)) is None:
                     return
-                opening = False
-                for frame in framer.feed(data):
-                    patience = None
-                    self.connections.note_message(writer.transport)
-                    writer.write(START + await self._answer(frame) + END + b"\r")
-                    async with asyncio.timeout(self._settings.bridge_read_seconds):
-                        await writer.drain()
-                if framer.inside_frame and patience is None:
-                    patience = asyncio.get_running_loop().time()
-                    patience += self._settings.bridge_read_seconds
+                writer.write(START + answer + END + b"\r")
+                async with asyncio.timeout(self._settings.bridge_read_seconds):
+                    await writer.drain()
+                del frame  # or an idle connection would keep its last message in memory
+            self._budget.hold(writer.transport, framer.size)
+            if framer.inside_frame and patience is None:
+                patience = asyncio.get_running_loop().time() + self._settings.bridge_read_seconds
 
     def _is_allowed(self, writer: asyncio.StreamWriter) -> bool:
         if not self._settings.mllp_allow:
@@ -115,7 +134,8 @@ class MllpServer:
             ipaddress.ip_address(peer[0]) in network for network in self._settings.mllp_allow
         )
 
-    async def _answer(self, frame: Frame) -> bytes:
+    async def _answer(self, frame: Frame) -> bytes | None:
+        """None in an outage. Engines such as Mirth take any ACK as final, but retry without one."""
         if frame.oversize:
             detail = f"a message may have {self._settings.bridge_max_bytes} bytes at most"
             outcome = self._ingester.count(
@@ -124,6 +144,8 @@ class MllpServer:
         else:
             read = partial(read_message, frame.content, self._site, now_ms())
             outcome = await self._ingester.take("hl7", len(frame.content), read)
+        if outcome.refusal and outcome.refusal.reason == "unavailable":
+            return None
         code: AckCode = "AE" if outcome.failed else "AA"
         if outcome.refusal and outcome.refusal.reason in _REJECTED:
             code = "AR"

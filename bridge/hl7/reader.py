@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from bridge.facts import ParsedMessage, PatientUpdate, Subject, VisitAction, VisitUpdate
-from bridge.hl7.message import Message, Segment, components, first, parse
-from bridge.hl7.results import Order, read_order
+from bridge.facts import ParsedMessage, PatientUpdate, Results, Subject, VisitAction, VisitUpdate
+from bridge.hl7.message import ABSENT, Message, Segment, components, first, parse
+from bridge.hl7.orders import Order
+from bridge.hl7.results import OrderReader
 from bridge.hl7.subjects import read_ids, read_subject
 from bridge.site import Site
 from bridge.times import Clock
+from chart.clock import to_datetime
 from chart.errors import ParseIssue, UnusableError
+from chart.events import Status
+from chart.messages import Observation
 
-_ABSENT: Segment = [""] * 50
 _ACTIONS: dict[str, VisitAction] = {
     **dict.fromkeys(("A01", "A04"), "admit"),
     **dict.fromkeys(("A02", "A07", "A08", "A12", "A17", "A21", "A22"), "update"),
@@ -27,6 +30,7 @@ _PATIENT_MERGES = frozenset({"A18", "A30", "A34", "A36", "A39", "A40", "A47"})
 _PERSON_UPDATES = frozenset({"A28", "A31"})
 _REASSIGNMENTS = frozenset({"A44", "A45"})
 _TRANSFERS = frozenset({"A02", "A06", "A07", "A17"})
+_BY_AMBULANCE = dict.fromkeys("AH", 1.0) | dict.fromkeys("CFPO", 0.0)  # HL7 table 0430
 _GARBLED = ParseIssue(
     "noted", "bad_encoding", "some bytes cannot be decoded: fill MSH-18, or set feed.encoding"
 )
@@ -37,20 +41,26 @@ _NOT_PRODUCTION = ParseIssue(
 
 @dataclass(slots=True)
 class _Patient:
-    pid: Segment
-    pv1: Segment
-    mrg: Segment
+    """One patient and visit of a message."""
+
+    segments: dict[str, Segment]  # PID, PV1, MRG and the like, by name
     orders: list[Order] = field(default_factory=list)
 
 
-def read_message(raw: bytes, site: Site, received_ms: int) -> ParsedMessage:
+def read_message(
+    raw: bytes, site: Site, received_ms: int, encoding: str | None = None
+) -> ParsedMessage:
     """Raises UnusableError if the message as a whole cannot be used."""
-    message = parse(raw, site)
+    message = parse(raw, site, encoding)
     header, sender = message.header, message.sender
-    parsed = ParsedMessage(message.sender_name)
+    parsed = ParsedMessage(message.sender_name, received_ms)
     kind, event = (part.strip().upper() for part in components(header[9], 2))
-    if kind not in ("ADT", "ORU", "OUL"):
-        raise UnusableError("unsupported_type", "MSH-9 must be ADT, ORU or OUL")
+    if not kind:
+        raise UnusableError("no_type", "MSH-9 must give the message's type")
+    if kind not in ("ADT", "ORU", "OUL"):  # to refuse it would block a sender that retries
+        detail = "only ADT, ORU and OUL messages are read"
+        parsed.issues.append(ParseIssue("skipped", "other_type", detail, kind[:3]))
+        return parsed
     if first(header[11]).upper() not in ("P", ""):
         if sender.feed.production_only:
             raise UnusableError("unsupported_processing", "MSH-11 must be P")
@@ -58,14 +68,14 @@ def read_message(raw: bytes, site: Site, received_ms: int) -> ParsedMessage:
     if message.garbled:
         parsed.issues.append(_GARBLED)
     clock = Clock(sender.time_zone, received_ms, parsed.issues, first(header[7]))
-    evn, patients = _group(message.segments, specimen_first=kind == "OUL" and event != "R24")
+    evn, patients = _group(message.segments, kind, event)
     for number, patient in enumerate(patients, start=1):
         where = f"PID {number}"
         try:
-            subject = read_subject(patient.pid, patient.pv1, sender, first(header[4]))
+            subject = read_subject(patient.segments, sender, first(header[4]))
             if not (subject.patient or subject.visit or subject.account):
                 raise UnusableError("no_subject", "PID-3, PID-18 and PV1-19 name nobody")
-            if subject.born is None and first(patient.pid[7]):
+            if subject.born is None and first(patient.segments.get("PID", ABSENT)[7]):
                 parsed.issues.append(ParseIssue("noted", "bad_birth_date", "PID-7 is not a date"))
             if kind == "ADT":
                 adt = _Adt(event or first(evn[1]), evn, patient, message, clock)
@@ -76,31 +86,29 @@ def read_message(raw: bytes, site: Site, received_ms: int) -> ParsedMessage:
         if not sender.feed.results_give_location:
             subject = replace(subject, ward=None, bed=None)
         for order in patient.orders:
-            if order.results:
-                read_order(order, subject, message, clock, parsed)
+            OrderReader(order, subject, message, clock, parsed).read()
     return parsed
 
 
-def _group(segments: list[Segment], specimen_first: bool) -> tuple[Segment, list[_Patient]]:
+def _group(segments: list[Segment], kind: str, event: str) -> tuple[Segment, list[_Patient]]:
     """The EVN segment, and the others under the patient and the order that they belong to."""
-    evn = orc = spm = _ABSENT
-    patient = _Patient(_ABSENT, _ABSENT, _ABSENT)
+    evn = orc = spm = ABSENT
+    specimen_first = kind == "OUL" and event != "R24"
+    patient = _Patient({})
     patients, order, count = [patient], None, 0
     for segment in segments:
         name = segment[0]
         if name == "OBX":
             if order is None:
-                patient.orders.append(order := Order(_ABSENT, _ABSENT, spm))
+                patient.orders.append(order := Order(ABSENT, ABSENT, spm))
             order.results.append((count := count + 1, segment))
         elif name == "OBR":
             patient.orders.append(order := Order(orc, segment, spm))
-            orc = _ABSENT
+            orc = ABSENT
         elif name == "PID":
-            if patient.pid is not _ABSENT or patient.orders:
-                patients.append(patient := _Patient(_ABSENT, _ABSENT, _ABSENT))
-            patient.pid, order, orc, spm = segment, None, _ABSENT, _ABSENT
-        elif name == "PV1" and patient.pv1 is _ABSENT:
-            patient.pv1 = segment
+            if "PID" in patient.segments or patient.orders:
+                patients.append(patient := _Patient({}))
+            patient.segments["PID"], order, orc, spm = segment, None, ABSENT, ABSENT
         elif name == "ORC":
             if specimen_first and order and not order.results:
                 order.orc = segment
@@ -109,13 +117,21 @@ def _group(segments: list[Segment], specimen_first: bool) -> tuple[Segment, list
         elif name == "SPM":
             if specimen_first:
                 spm, order = segment, None
-            elif order and order.spm is _ABSENT:
+            elif order and order.spm is ABSENT:
                 order.spm = segment
-        elif name == "MRG":
-            patient.mrg = segment
         elif name == "EVN":
             evn = segment
+        elif name in ("MRG", "PV1") and name in patient.segments and _lists_pairs(patient, kind):
+            pid = patient.segments.get("PID", ABSENT)
+            patients.append(patient := _Patient({"PID": pid, name: segment}))
+        else:
+            patient.segments.setdefault(name, segment)
     return evn, patients
+
+
+def _lists_pairs(patient: _Patient, kind: str) -> bool:
+    """A merge or a move may repeat MRG and PV1 under one PID. Each pair stands alone."""
+    return kind == "ADT" and "MRG" in patient.segments
 
 
 @dataclass(slots=True)
@@ -127,7 +143,8 @@ class _Adt:
     clock: Clock
 
     def read(self, subject: Subject, message_hash: int, parsed: ParsedMessage, where: str) -> None:
-        event, mrg, sender = self.event, self.patient.mrg, self.message.sender
+        event, sender = self.event, self.message.sender
+        mrg, pv1, pv2 = (self.patient.segments.get(name, ABSENT) for name in ("MRG", "PV1", "PV2"))
         if event not in _ACTIONS and event not in _PATIENT_MERGES | _PERSON_UPDATES:
             detail = "this ADT event changes nothing that is scored"
             parsed.issues.append(ParseIssue("skipped", "other_event", detail, f"ADT^{event[:3]}"))
@@ -145,8 +162,8 @@ class _Adt:
             if not (prior_visit and subject.visit):
                 return
         action = _ACTIONS.get(event, "update")
-        start_ms = self.clock.try_read(first(self.patient.pv1[44]))
-        end_ms = self.clock.try_read(first(self.patient.pv1[45]))
+        start_ms = self.clock.try_read(first(pv1[44]))
+        end_ms = self.clock.try_read(first(pv1[45]))
         time_ms = {"admit": start_ms, "discharge": end_ms}.get(action)
         if time_ms is None and (action in ("admit", "discharge") or event in _TRANSFERS):
             time_ms = self.clock.try_read(first(self.evn[6]))
@@ -165,3 +182,12 @@ class _Adt:
                 where=where,
             )
         )
+        by_ambulance = _BY_AMBULANCE.get(first(pv2[38]).upper())
+        arrival_ms = start_ms or ((time_ms or recorded_ms) if action == "admit" else None)
+        if by_ambulance is not None and arrival_ms and subject.patient_class == "emergency":
+            # Every later message repeats it, and may put it right.
+            status: Status = "final" if action == "admit" else "corrected"
+            issued = to_datetime(recorded_ms)
+            seen = Observation("Ambulance", by_ambulance, status=status, issued=issued)
+            then = replace(subject, ward=None, bed=None)  # the place is that of now
+            parsed.facts.append(Results(then, arrival_ms, [seen], [], where))

@@ -1,19 +1,18 @@
 """The OBX segments of one patient, as results."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache
 
-from bridge.facts import ParsedMessage, Results, ResultVersion, Subject
+from bridge.facts import Cancellation, ParsedMessage, Results, ResultVersion, Subject
 from bridge.hl7.message import Message, Segment, components, first, text_of
+from bridge.hl7.orders import Order, coded_texts, context_of, inherit_from_headings, read_codings
 from bridge.observations import observe, oxygen_finding, reconcile_results
 from bridge.times import Clock
 from chart import terminology as terms
+from chart.clock import to_datetime
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
-from chart.meaning import Context, Meaning
+from chart.meaning import Meaning
 from chart.messages import Observation
-from chart.reading import BLOOD_GAS, VITAL_SIGNS, Interpreter
-from chart.terminology import Coding
 from chart.variables import BY_NAME
 
 _STATUSES: dict[str, Status] = {
@@ -24,68 +23,94 @@ _STATUSES: dict[str, Status] = {
 _PRELIMINARY = frozenset("PRS")
 _WITHOUT_VALUE = frozenset("XIUNO")
 _UNTRUSTED_FLAGS = frozenset({"INV", "NAV", "QUES", "CAL", "TEST", "DEMO"})
-_LABORATORY_SECTIONS = frozenset({"BG", "CH", "HM", "LAB"})
-_NOT_A_PATIENT = frozenset("CQ")  # the roles of a calibrator and of a control
+_CANCELLED_ORDER = frozenset({"CA", "CR", "OC"})
 _NOT_MEASURED = frozenset({"ED", "RP", "NA", "MA"})
 _CODED = frozenset({"CE", "CWE", "CNE"})
 _MESSAGE_TIME = ParseIssue("noted", "message_time", "a result with no time of its own took MSH-7")
 
 
-@dataclass(slots=True)
-class Order:
-    """An OBR segment, with the ORC, SPM and numbered OBX segments that belong to it."""
+class OrderReader:
+    def __init__(
+        self, order: Order, subject: Subject, message: Message, clock: Clock, parsed: ParsedMessage
+    ) -> None:
+        self._order, self._subject, self._clock, self._parsed = order, subject, clock, parsed
+        self._interpreter, self._sent = message.sender.interpreter, first(message.header[7])
+        obr = order.obr
+        self._filler = (first(obr[3]) or first(order.orc[3]) or first(obr[2]))[:100]
+        self._time, self._status = first(obr[7]) or first(order.spm[17]), first(obr[25]).upper()
+        self._by_time: dict[int, Results] = {}
 
-    orc: Segment
-    obr: Segment
-    spm: Segment
-    results: list[tuple[int, Segment]] = field(default_factory=list)
+    def read(self) -> None:
+        order, issues = self._order, self._parsed.issues
+        if self._filler and (self._status == "X" or first(order.orc[1]) in _CANCELLED_ORDER):
+            issued_ms, _ = self._issue_time("")
+            time_ms = self._clock.try_read(self._time) or issued_ms or self._parsed.received_ms
+            self._cancel(time_ms, self._filler, None, issued_ms)
+        inherit_from_headings(order)
+        context = context_of(order, self._interpreter)
+        for number, obx in order.results:
+            own = context._replace(body_site=coded_texts(obx[20])) if obx[20] else context
+            meaning = self._interpreter.meaning(read_codings(obx[3]), own)
+            if isinstance(meaning, ParseIssue) and obx[2] in _CODED:
+                meaning = oxygen_finding(meaning, coded_texts(obx[5]))
+            if isinstance(meaning, Meaning):
+                self._read_result(obx, meaning, f"OBX {number}")
+            elif meaning.severity == "lost":
+                issues.append(meaning._replace(where=f"OBX {number}"))
+            else:
+                issues.append(meaning)
+        for results in self._by_time.values():
+            reconcile_results(results, issues)
+            if results.observations:
+                self._parsed.facts.append(results)
 
-
-def read_order(
-    order: Order, subject: Subject, message: Message, clock: Clock, parsed: ParsedMessage
-) -> None:
-    interpreter, issues = message.sender.interpreter, parsed.issues
-    context = _context(order, message)
-    filler = first(order.obr[3]) or first(order.orc[3]) or first(order.obr[2])
-    by_time: dict[int, Results] = {}
-    for number, obx in order.results:
-        own = context._replace(body_site=_texts(obx[20])) if obx[20] else context
-        meaning = interpreter.meaning(_codings(obx[3]), own)
-        if isinstance(meaning, ParseIssue) and obx[2] in _CODED:
-            meaning = oxygen_finding(meaning, _texts(obx[5]))
-        if isinstance(meaning, ParseIssue):
-            lost = meaning.severity == "lost"
-            issues.append(meaning._replace(where=f"OBX {number}") if lost else meaning)
-            continue
-        where = f"OBX {number}"
-        letter = (first(obx[11]) or first(order.obr[25]).replace("A", "P")).upper()
+    def _read_result(self, obx: Segment, meaning: Meaning, where: str) -> None:
+        issues, letter = self._parsed.issues, first(obx[11]).upper()
+        letter = letter or self._status.replace("A", "P")
         if objection := _objection(obx, letter):
             issues.append(objection._replace(item=str(meaning.coding), where=where))
-            continue
-        written = first(obx[14]) or first(order.obr[7]) or first(order.spm[17])
-        if not written:
+            # From a monitor, X means only that there is no reading just now.
+            if letter != "X" or meaning.coding.system.lower() in terms.MDC_SYSTEMS:
+                return
+        if not (written := first(obx[14]) or self._time):
             issues.append(_MESSAGE_TIME)
         try:
-            time_ms = clock.read(written or first(message.header[7]))
+            time_ms = self._clock.read(written or self._sent)
         except UnusableError as error:
             issues.append(ParseIssue("lost", error.reason, str(error), "", where))
-            continue
-        result_id, lasting = _identify(filler, meaning, first(obx[4]), time_ms)
+            return
+        result_id, lasting = _identify(self._filler, meaning, first(obx[4]), time_ms)
+        order_id = self._filler if lasting else f"{self._filler}|{time_ms}"
+        issued_ms, is_stated = self._issue_time(obx[19])
+        if letter == "X":
+            if result_id:
+                self._cancel(time_ms, order_id, result_id, issued_ms)
+            return
         result = Observation(id=result_id, status=_STATUSES[letter])
+        # A resend may have a new MSH-7, so that stands in only for an amendment's issue time.
+        if issued_ms and (result.status != "final" or (is_stated and result_id)):
+            result.issued = to_datetime(issued_ms)
         value, units = _value(obx, meaning), _units(obx[6])
-        found = observe(interpreter, meaning, value, units, result, issues, where)
-        if not found:
-            continue
-        if time_ms not in by_time:
-            by_time[time_ms] = Results(subject, time_ms, [], [], where)
-        by_time[time_ms].observations += found
-        if result_id and lasting and letter != "R":
-            version = ResultVersion("", result_id, letter in _PRELIMINARY)
-            by_time[time_ms].versions.append(version)
-    for results in by_time.values():
-        reconcile_results(results, issues)
-        if results.observations:
-            parsed.facts.append(results)
+        if not (found := observe(self._interpreter, meaning, value, units, result, issues, where)):
+            return
+        if (results := self._by_time.get(time_ms)) is None:
+            results = self._by_time[time_ms] = Results(self._subject, time_ms, [], [], where)
+        results.observations += found
+        if result_id and (lasting or letter == "P"):
+            preliminary = letter in _PRELIMINARY
+            version = ResultVersion("", result_id, preliminary, False, issued_ms, order_id)
+            results.versions.append(version)
+
+    def _issue_time(self, analysed: str) -> tuple[int | None, bool]:
+        """The later of OBR-22 and OBX-19, and whether there is one; or else MSH-7."""
+        read = self._clock.read_issue_time
+        stated_ms = read(first(self._order.obr[22]))
+        if analysed and (analysed_ms := read(first(analysed))):
+            stated_ms = max(analysed_ms, stated_ms or 0)
+        return stated_ms or read(self._sent), stated_ms is not None
+
+    def _cancel(self, time_ms: int, order: str, result: str | None, issued_ms: int | None) -> None:
+        self._parsed.facts.append(Cancellation(self._subject, time_ms, order, result, issued_ms))
 
 
 def _objection(obx: Segment, letter: str) -> ParseIssue | None:
@@ -110,54 +135,9 @@ def _identify(filler: str, meaning: Meaning, sub_id: str, time_ms: int) -> tuple
     repeats = BY_NAME[meaning.names[0]].bedside or code.system.lower() in terms.MDC_SYSTEMS
     if repeats and not filler:
         return None, False  # so that a deleted reading can be entered anew at the same time
-    result_id = f"{filler[:100]}|{code.code[:80]}|{sub_id[:40]}"
+    result_id = f"{filler}|{code.code[:80]}|{sub_id[:40]}"
     # A monitor, or a standing order for observations, uses one order number for all its readings.
     return (result_id, True) if filler and not repeats else (f"{result_id}|{time_ms}", False)
-
-
-def _context(order: Order, message: Message) -> Context:
-    specimen = _specimen(order, message.sender.interpreter)
-    names = message.sender.interpreter.names(_codings(obx[3]) for _, obx in order.results)
-    laboratory = names.isdisjoint(VITAL_SIGNS) and bool(
-        (specimen and message.sender.interpreter.specimen(specimen) != "unknown")
-        or names & BLOOD_GAS
-        or first(order.obr[24]) in _LABORATORY_SECTIONS
-        or first(order.obr[4]) in terms.BLOOD_GAS_PANELS
-    )
-    return Context(laboratory, specimen)
-
-
-def _specimen(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
-    """The codes and names of an order's specimen, and of its source where that says more."""
-    kind, source, role = order.spm[4], order.spm[8], order.spm[11]
-    if order.obr[15] and not kind:
-        # Its parts are a coded type, additives, free text, a site, two more, and a role.
-        parts = [part.replace("&", "^") for part in components(order.obr[15], 7)]
-        plain = "&" not in order.obr[15]  # many senders write it as one coded value
-        kind, source, role = "^".join(parts[:2]) if plain else parts[0], parts[3], parts[6]
-        kind = kind.strip("^") or parts[2]
-    if role and first(role).upper() in _NOT_A_PATIENT:
-        return ("control",)
-    if not kind:
-        stated = (obx[5] for _, obx in order.results if terms.SPECIMEN_SOURCE in obx[3])
-        kind = next(stated, "")
-    if source and interpreter.specimen(_texts(source)) != "unknown":
-        return _texts(kind) + _texts(source)
-    return _texts(kind)
-
-
-@lru_cache(maxsize=1024)
-def _texts(field: str) -> tuple[str, ...]:
-    """The codes and names in a coded field."""
-    parts = components(field, 9)
-    return tuple(text for at in (0, 1, 3, 4, 8) if (text := text_of(parts[at])))
-
-
-@lru_cache(maxsize=8192)
-def _codings(field: str) -> tuple[Coding, ...]:
-    parts = [text_of(part) for part in components(field, 6)]
-    codings = tuple(Coding(parts[at], parts[at + 2], parts[at + 1]) for at in (0, 3) if parts[at])
-    return codings or ((Coding(parts[1]),) if parts[1] else ())
 
 
 @lru_cache(maxsize=1024)
@@ -174,7 +154,9 @@ def _value(obx: Segment, meaning: Meaning) -> str:
         return text_of(value)
     parts = [text_of(part) for part in components(value, 4)]
     # A local code beside a word, as in 1^Alert or 1^Walk in, need not be on our scale.
-    texts = sorted(_texts(value), key=str.isdigit) if meaning.answers and obx[2] != "SN" else []
+    texts = (
+        sorted(coded_texts(value), key=str.isdigit) if meaning.answers and obx[2] != "SN" else []
+    )
     if answer := next((text for text in texts if terms.answer_key(text) in meaning.answers), None):
         return answer
     if obx[2] in _CODED:

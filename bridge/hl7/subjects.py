@@ -1,7 +1,10 @@
 """Whom the PID, PV1 and MRG segments name."""
 
-from bridge.facts import Id, PatientClass, Subject
-from bridge.hl7.message import Segment, components, first, text_of
+from collections.abc import Mapping
+from functools import lru_cache
+
+from bridge.facts import Id, Subject
+from bridge.hl7.message import ABSENT, Segment, components, first, text_of
 from bridge.site import Sender
 from bridge.times import parse_birth
 from chart.events import Sex
@@ -12,14 +15,6 @@ PRIVATE_NUMBERS = frozenset({"SS", "SSN", "USSSA", "DL", "PPN"})
 MAX_IDS = 16
 
 _SEXES: dict[str, Sex] = {"F": "female", "M": "male", "O": "other", "A": "other", "X": "other"}
-_CLASSES: dict[str, PatientClass] = {
-    "I": "inpatient",
-    "B": "inpatient",
-    "E": "emergency",
-    "O": "other",
-    "R": "other",
-    "P": "planned",
-}
 
 
 def read_ids(field: str, sender: Sender) -> tuple[Id, ...]:
@@ -41,15 +36,25 @@ def read_ids(field: str, sender: Sender) -> tuple[Id, ...]:
     return tuple(ids)
 
 
-def read_subject(pid: Segment, pv1: Segment, sender: Sender, facility: str) -> Subject:
-    ward, room, bed = map(first, components(pv1[3], 3))
+@lru_cache(maxsize=4096)
+def _component(field: str, number: int) -> str:
+    return first(components(field, number)[-1])
+
+
+def read_subject(segments: Mapping[str, Segment], sender: Sender, facility: str) -> Subject:
+    """`segments` are those of one patient and visit, by name."""
+    pid, pv1 = segments.get("PID", ABSENT), segments.get("PV1", ABSENT)
+    ward, room, bed, patient_class = [
+        _component(segments.get(name, ABSENT)[field], part)
+        for name, field, part in sender.positions
+    ]
     return Subject(
         read_ids(pid[3], sender) or read_ids(pid[2], sender),
         read_ids(pv1[19], sender)[:1],
         next(iter(read_ids(pid[18], sender)), None),
         parse_birth(pid[7].strip()),
         _SEXES.get(pid[8].strip()[:1].upper()),
-        _CLASSES.get(first(pv1[2]).upper()),
+        sender.patient_class((patient_class,)),
         ward or None,
         f"{room}-{bed}" if room and bed else room or bed or None,
         facility,

@@ -43,6 +43,8 @@ class Visit(Struct, array_like=True):
     merged_into: str | None = None
     members: list[str] = []  # visits merged into this one, whose numbers are still in use
     last_sent: tuple[int | None, Sex | None, str | None] | None = None  # age, sex and patient
+    class_ms: int | None = None  # when its patient class was last recorded
+    emergency_ms: int | None = None  # of the newest `emergency` sent, until a `ward` follows it
 
 
 class ResultRecord(Struct, array_like=True):
@@ -52,6 +54,15 @@ class ResultRecord(Struct, array_like=True):
     time_ms: int
     preliminary: bool = False
     corrected: bool = False
+    issued_ms: int | None = None
+
+
+class OrderRecord(Struct, array_like=True):
+    """An order's results, in case it is cancelled."""
+
+    encounter_id: str = ""
+    # By a result's id: the id that it was sent under, its issue time, and whether it is cancelled.
+    results: dict[str, tuple[str, int | None, bool]] = {}
 
 
 class PatientIndex(Struct, array_like=True):
@@ -64,12 +75,13 @@ class VisitIndex(PatientIndex):
     pass
 
 
-Record = Patient | Visit | ResultRecord | PatientIndex
+Record = Patient | Visit | ResultRecord | OrderRecord | PatientIndex
 Key = tuple[type[Any], str]  # a kind of record, and its name
 KEY_NAMES: dict[type[Any], str] = {
     Patient: "patient",
     Visit: "visit",
     ResultRecord: "issue",
+    OrderRecord: "order",
     PatientIndex: "patientindex",
     VisitIndex: "visitindex",
 }

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from bridge.facts import (
+    Cancellation,
     ParsedMessage,
     PatientUpdate,
     Results,
-    ResultVersion,
     Retraction,
     Subject,
     VisitUpdate,
@@ -21,10 +21,11 @@ from bridge.identity.records import (
     Visit,
     VisitIndex,
 )
-from bridge.identity.visits import Event, Visits
+from bridge.identity.versions import Versions
+from bridge.identity.visits import Event, Visits, is_older
 from chart.clock import DAY_MS, HOUR_MS, to_datetime
 from chart.errors import ParseIssue, UnusableError
-from chart.messages import MAX_TEXT_LENGTH, Observation, ObservationMessage
+from chart.messages import MAX_TEXT_LENGTH, ObservationMessage
 
 _PER_MESSAGE = 100  # observations: far enough below the worker's limits whatever their ids
 _LONG_STAY_MS = 7 * DAY_MS
@@ -32,7 +33,7 @@ _LONG_STAY_MS = 7 * DAY_MS
 
 def resolve(parsed: ParsedMessage, records: RecordCache) -> list[Event]:
     """The events that a message amounts to. Adds to its issues, and changes the records."""
-    resolver = _Resolver(records, parsed.issues)
+    resolver = _Resolver(records, parsed)
     for fact in parsed.facts:
         try:
             if isinstance(fact, Results):
@@ -41,6 +42,8 @@ def resolve(parsed: ParsedMessage, records: RecordCache) -> list[Event]:
                 resolver.visit_update(fact)
             elif isinstance(fact, PatientUpdate):
                 resolver.patient_update(fact)
+            elif isinstance(fact, Cancellation):
+                resolver.cancellation(fact)
             else:
                 resolver.retraction(fact)
         except UnusableError as error:
@@ -58,11 +61,13 @@ def first_keys(parsed: ParsedMessage) -> Iterator[Key]:
 
 
 class _Resolver:
-    def __init__(self, records: RecordCache, issues: list[ParseIssue]) -> None:
+    def __init__(self, records: RecordCache, parsed: ParsedMessage) -> None:
         self.events: list[Event] = []
-        self._records, self._issues = records, issues
-        self._visits = Visits(records, self.events)
-        self._lookup = Lookup(records, self._visits, issues)
+        self._records, self._issues = records, parsed.issues
+        self._received_ms = parsed.received_ms
+        self._visits = Visits(records, self.events, parsed.received_ms)
+        self._versions = Versions(records, self.events)
+        self._lookup = Lookup(records, self._visits, parsed.issues)
 
     def results(self, fact: Results) -> None:
         subject, time_ms = fact.subject, fact.time_ms
@@ -71,11 +76,14 @@ class _Resolver:
         for known in (visit, stay):
             if time_ms >= known.last_ms + HOUR_MS:  # seldom, to spare the store a write each time
                 known.last_ms = time_ms
+        # Results tell of an admission too, where no ADT message does.
+        admitted = subject.patient_class == "inpatient" and is_older(visit.emergency_ms, time_ms)
+        if admitted or visit.patient_class is None:
+            visit.patient_class = subject.patient_class
         patient_id = self._visits.send_update(stay, time_ms)
-        if fact.versions:
-            self._follow_versions(fact, stay)
+        observations = self._versions.follow(fact, stay) if fact.versions else fact.observations
         ward, bed = self._place(subject, visit, stay)
-        for start in range(0, len(fact.observations), _PER_MESSAGE):
+        for start in range(0, len(observations), _PER_MESSAGE):
             self.events.append(
                 ObservationMessage(
                     encounter_id=stay.encounter_id,
@@ -83,7 +91,8 @@ class _Resolver:
                     patient_id=patient_id,
                     ward=ward,
                     bed=bed,
-                    observations=fact.observations[start : start + _PER_MESSAGE],
+                    setting=self._visits.care_setting(stay, time_ms),
+                    observations=observations[start : start + _PER_MESSAGE],
                 )
             )
 
@@ -104,54 +113,23 @@ class _Resolver:
         self._visits.join_neighbours(visit, time_ms)
         return visit
 
-    def _follow_versions(self, fact: Results, stay: Visit) -> None:
-        """Make a result that comes again, with another time or patient, replace the first."""
-        by_id: dict[str | None, list[Observation]] = {}
-        for seen in fact.observations:
-            by_id.setdefault(seen.id, []).append(seen)
-        for version in {each.observation_id: each for each in fact.versions}.values():
-            key = version.key or f"{stay.patient or stay.encounter_id}|{version.observation_id}"
-            before = self._records.get(ResultRecord, key)
-            own = by_id.get(version.observation_id, [])
-            corrected = any(seen.status == "corrected" for seen in own)
-            if before and (version.replaces or before.preliminary):
-                former = self._stay_of(before)
-                if former and former is not stay:
-                    self._retract(former, before.time_ms, version)
-                elif version.preliminary and not before.preliminary:
-                    continue  # a straggler: the worker knows what replaced it
-                elif before.corrected or before.time_ms != fact.time_ms:
-                    corrected = True
-                    for seen in own:
-                        seen.status = "corrected" if seen.status == "final" else seen.status
-            if version.key or (version.preliminary and not before) or before:
-                preliminary = version.preliminary and (before is None or before.preliminary)
-                self._records.put(
-                    key, ResultRecord(stay.encounter_id, fact.time_ms, preliminary, corrected)
-                )
-
     def retraction(self, fact: Retraction) -> None:
-        before = self._records.get(ResultRecord, fact.version.key)
-        if before and (stay := self._stay_of(before)):
-            self._retract(stay, before.time_ms, fact.version)
-        elif fact.subject.patient or fact.subject.visit:
-            visit = self._visit_for_results(fact.subject, fact.time_ms)
-            self._retract(self._records.survivor(visit), fact.time_ms, fact.version)
+        if self._versions.retract_if_known(fact.version):
+            return
+        if fact.subject.patient or fact.subject.visit:
+            stay = self._records.survivor(self._visit_for_results(fact.subject, fact.time_ms))
+            self._versions.send_retraction(stay, fact.time_ms, [fact.version.observation_id])
         else:
             detail = "the result to be retracted was never used"
             self._issues.append(ParseIssue("skipped", "unknown_result", detail, "", fact.where))
 
-    def _stay_of(self, record: ResultRecord) -> Visit | None:
-        visit = self._records.get(Visit, record.encounter_id)
-        return visit and self._records.survivor(visit)
-
-    def _retract(self, stay: Visit, time_ms: int, version: ResultVersion) -> None:
-        struck = [Observation(id=version.observation_id, status="retracted")]
-        self.events.append(
-            ObservationMessage(
-                encounter_id=stay.encounter_id, time=to_datetime(time_ms), observations=struck
-            )
-        )
+    def cancellation(self, fact: Cancellation) -> None:
+        patient = self._lookup.patient(fact.subject, fact.time_ms, trusted=False)
+        if visit := self._lookup.visit(fact.subject, patient, fact.time_ms):
+            stay = self._records.survivor(visit)
+            self._versions.cancel(fact, stay.patient or stay.encounter_id)
+        elif patient:
+            self._versions.cancel(fact, patient.patient_id)
 
     def visit_update(self, fact: VisitUpdate) -> None:
         subject = fact.subject
@@ -162,8 +140,10 @@ class _Resolver:
         had_news, was_open = visit.last_sent is not None, visit.admitted and not visit.ended
         visit.provisional = False
         visit.last_ms = max(visit.last_ms, fact.time_ms)
-        if visit.patient_class != "inpatient" or fact.action != "admit":  # not undone by a resend
-            visit.patient_class = subject.patient_class or visit.patient_class
+        resent = visit.patient_class == "inpatient" and fact.action == "admit"
+        if subject.patient_class and not (resent or is_older(fact.recorded_ms, visit.class_ms)):
+            visit.patient_class = subject.patient_class
+            visit.class_ms = min(fact.recorded_ms or 0, self._received_ms) or visit.class_ms
         if fact.start_ms is not None and not visit.members:
             visit.start_ms = fact.start_ms
         action, time_ms = self._visits.change_status(visit, fact) or (None, fact.time_ms)
@@ -175,6 +155,7 @@ class _Resolver:
         place = self._place(subject, visit, stay)
         if action:
             self._visits.send_update(stay, time_ms, action, *place)
+        self._visits.leave_emergency(stay, time_ms)
         if fact.ends_next:
             return
         count = len(self.events)
@@ -216,13 +197,22 @@ class _Resolver:
         if fact.replaces:
             priors = self._lookup.known_visits(fact.replaces, patient, fact.reassigned)
             for prior in priors:
-                self._visits.merge(prior, visit, time_ms, retire=prior.patient_class != "emergency")
+                self._renumber(prior, visit, time_ms)
             if not priors:  # so that what still comes under the old number finds its way
                 self._records.link(VisitIndex, visit, fact.replaces)
         for whole in self._lookup.known_visits(fact.part_of, patient):
             if whole.admitted:
                 self._visits.merge(visit, whole, time_ms)
         self._visits.join_neighbours(visit, time_ms, fact.from_outpatient)
+
+    def _renumber(self, prior: Visit, visit: Visit, time_ms: int) -> None:
+        stay = self._records.survivor(visit)
+        is_live = not (prior.ended or prior.merged_into) and prior is not stay
+        if is_live and stay.ended and is_older(stay.status_ms, prior.last_ms):
+            # The patient has been seen since that visit ended, and must not be silenced by it.
+            stay.ended, stay.status_ms = None, max(time_ms, (stay.status_ms or 0) + 1)
+            self._visits.send_update(stay, stay.status_ms, "reopen")
+        self._visits.merge(prior, visit, time_ms, retire=prior.patient_class != "emergency")
 
     def _place(self, subject: Subject, visit: Visit, stay: Visit) -> tuple[str | None, str | None]:
         if (

@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from bridge.identity.records import FORMAT_VERSION, KEY_NAMES, Key, RecordCache, ResultRecord
+from bridge.identity.records import (
+    FORMAT_VERSION,
+    KEY_NAMES,
+    Key,
+    OrderRecord,
+    RecordCache,
+    ResultRecord,
+)
 from chart.clock import expiry_seconds
 from stream.runtime.redis import check_format, reaching_redis, redis_client
 from stream.runtime.settings import Settings
@@ -43,9 +50,8 @@ class IdentityStore:
         """Write its changes, unless another bridge has changed what it read."""
         arguments: list[bytes | int] = []
         for key, fetched in records.fetched.items():
-            days = (
-                self._settings.idle_days if key[0] is ResultRecord else self._settings.marker_days
-            )
+            of_results = key[0] in (ResultRecord, OrderRecord)
+            days = self._settings.idle_days if of_results else self._settings.marker_days
             arguments += (fetched or b"", changes.get(key, b""), expiry_seconds(days))
         return bool(self._commit([self._name(key) for key in records.fetched], arguments))
 

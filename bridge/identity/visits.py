@@ -5,8 +5,8 @@ from datetime import date
 from bridge.facts import VisitUpdate
 from bridge.identity.records import MAX_LINKS, Patient, RecordCache, Visit
 from chart.clock import DAY_MS, HOUR_MS, to_datetime
-from chart.events import AdtAction
-from chart.messages import MAX_AGE, EncounterMessage, ObservationMessage
+from chart.events import AdtAction, CareSetting
+from chart.messages import MAX_AGE, MAX_AHEAD_MS, EncounterMessage, ObservationMessage
 
 Event = ObservationMessage | EncounterMessage
 
@@ -19,8 +19,8 @@ _RANKS = {"inpatient": 2, "emergency": 2, None: 1, "other": 1, "planned": 0}
 
 
 class Visits:
-    def __init__(self, records: RecordCache, events: list[Event]) -> None:
-        self._records, self._events = records, events
+    def __init__(self, records: RecordCache, events: list[Event], received_ms: int) -> None:
+        self._records, self._events, self._received_ms = records, events, received_ms
 
     def of(self, patient: Patient) -> list[Visit]:
         self._records.load((Visit, name) for name in patient.visits)
@@ -95,6 +95,31 @@ class Visits:
                 into=target.encounter_id,
             )
         )
+        if source.emergency_ms is not None:
+            target.emergency_ms = max(source.emergency_ms, target.emergency_ms or 0)
+            self.leave_emergency(target, time_ms)
+
+    def care_setting(self, stay: Visit, time_ms: int) -> CareSetting | None:
+        """The setting for an event of this time.
+
+        `ward` is sent only once, to end an `emergency`: the bridge cannot tell a ward from
+        intensive care, and must not overrule a sender that can.
+        """
+        if time_ms > self._received_ms + MAX_AHEAD_MS:  # the worker will refuse the event
+            return None
+        if stay.patient_class == "emergency":
+            stay.emergency_ms = max(time_ms, stay.emergency_ms or time_ms)
+            return "emergency"
+        if _has_left_emergency(stay) and is_older(stay.emergency_ms, time_ms):
+            stay.emergency_ms = None
+            return "ward"
+        return None
+
+    def leave_emergency(self, stay: Visit, time_ms: int) -> None:
+        """The newest setting by time stands, so a backdated admission needs an update after it."""
+        if stay.emergency_ms is not None and _has_left_emergency(stay):
+            time_ms = max(min(time_ms, self._received_ms), stay.emergency_ms + 1)
+            self.send_update(stay, time_ms, "update")
 
     def merge_patients(self, source: Patient, target: Patient, time_ms: int) -> None:
         """One person had two records. If both are in hospital now, so are the two visits one."""
@@ -122,11 +147,11 @@ class Visits:
             return None
         ended = action if action in ("discharge", "cancel") else None
         if ended != visit.ended and visit.status_ms is not None:
-            if update.message_hash in visit.message_hashes or _is_older(
+            if update.message_hash in visit.message_hashes or is_older(
                 update.recorded_ms, visit.recorded_ms
             ):
                 return None
-            newer = _is_older(visit.recorded_ms, update.recorded_ms)
+            newer = is_older(visit.recorded_ms, update.recorded_ms)
             backdated = visit.ended == "discharge" and time_ms <= visit.status_ms
             if action == "admit" and backdated and not newer:
                 return None
@@ -137,7 +162,7 @@ class Visits:
             visit.status_ms = time_ms
         if update.message_hash and update.message_hash not in visit.message_hashes:
             visit.message_hashes = [*visit.message_hashes, update.message_hash][-_MAX_HASHES:]
-        if not _is_older(update.recorded_ms, visit.recorded_ms):
+        if not is_older(update.recorded_ms, visit.recorded_ms):
             visit.recorded_ms = update.recorded_ms or visit.recorded_ms
         changed, visit.ended = ended != visit.ended, ended
         visit.admitted = visit.admitted or not ended
@@ -188,6 +213,7 @@ class Visits:
                     patient_id=patient_id,
                     ward=ward,
                     bed=bed,
+                    setting=self.care_setting(visit, time_ms),
                 )
             )
             told_age = age
@@ -203,8 +229,12 @@ def _age(born: date | None, day: date) -> int | None:
     return years if 0 <= years <= MAX_AGE else None
 
 
-def _is_older(time_ms: int | None, than_ms: int | None) -> bool:
+def is_older(time_ms: int | None, than_ms: int | None) -> bool:
     return time_ms is not None and than_ms is not None and time_ms < than_ms
+
+
+def _has_left_emergency(visit: Visit) -> bool:
+    return visit.patient_class in ("inpatient", "other")
 
 
 def _in_a_bed(visit: Visit) -> bool:

@@ -39,9 +39,13 @@ def start_pager(cluster, receivers=None):
 
 
 def send_hl7(bridge, *messages):
-    """The acknowledgement code of each message, sent with the `hl7` package's own client."""
+    """The acknowledgement code of each message, sent with the `hl7` package's own client.
+
+    None where the bridge closed the connection instead, as it does in an outage.
+    """
     with MLLPClient("127.0.0.1", bridge.mllp_port) as client:
-        return [parse_ack(client.send_message(message))["MSA.F1"] for message in messages]
+        answers = map(client.send_message, messages)
+        return [parse_ack(answer)["MSA.F1"] if answer else None for answer in answers]
 
 
 def parse_ack(frame):

@@ -50,6 +50,22 @@ def test_every_packaging_gives_the_same_values(text, pack, tmp_path):
     assert values(convert("-", input=path.read_bytes())) == [70, 80]
 
 
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "text",
+    [
+        oru(obx("2160-0^^LN", 177, "µmol/L"), "NTE|1||" + "€" * 99_999, charset="UNICODE UTF-16"),
+        oru(obx("2160-0^^LN", 177, "µmol/L"), charset="8859/1"),
+        json.dumps(observation("2160-0", 177, "µmol/L"), ensure_ascii=False, indent=1),
+    ],
+    ids=range(3),
+)
+def test_a_file_saved_as_utf_16_is_read(text, codec, pack, tmp_path):
+    (path := tmp_path / "messages").write_bytes(pack(f"\ufeff{text}".encode(codec)))
+    assert values(convert(path)) == [2]
+
+
 def test_the_table_leads_to_the_site_file_that_empties_it():
     bare = convert(EXAMPLES / "patient.hl7")
     assert (bare.exit_code, bare.stdout) == (0, "")
@@ -76,13 +92,12 @@ def test_bulk_files_are_read_patients_first(tmp_path):
     [
         (None, "No such file"),
         (b"", "neither HL7 v2"),
-        (TWO[0].encode("utf-16"), "neither HL7 v2"),
         (b'{"a": 1}', "no resourceType"),
         (b'{"resourceType": "Observation",\n "id": }', "not JSON"),
         (b"[" * 100_000, "nested too deeply"),
         (gzip.compress(TWO[0].encode())[:-9], "ended before"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_an_unreadable_file_is_named_and_costs_no_other(content, cause, tmp_path):
     (good := tmp_path / "good").write_text(TWO[1])

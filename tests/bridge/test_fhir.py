@@ -190,3 +190,45 @@ def test_only_a_replacing_link_merges_patients(kind, stays):
 def test_a_bundle_of_too_many_entries_is_refused():
     with pytest.raises(UnusableError, match=str(MAX_ENTRIES)):
         send(bundle(*[observation()] * (MAX_ENTRIES + 1)))
+
+
+@pytest.mark.parametrize("status", ["final", "amended"])
+@pytest.mark.parametrize("field", ["issued", "meta"])
+def test_an_update_back_to_an_earlier_value_is_no_resend(status, field):
+    def version(value, clock):
+        time = iso(clock) if field == "issued" else {"lastUpdated": iso(clock)}
+        return observation(id="o1", value=value, status=status, **{field: time})
+
+    versions = [version(130, "1030"), version(80, "1040"), version(130, "1050")]
+    assert send().send(*versions, method="PUT").chart == [("HR", 130)]
+    assert send().send(*versions, versions[1], method="PUT").chart == [("HR", 130)]
+
+
+def test_an_overtaken_version_does_not_move_a_result_back_to_the_wrong_patient():
+    other = {"subject": {"reference": "Patient/p2"}, "encounter": {"reference": "Encounter/e2"}}
+    wrong = observation(id="o1", status="amended", issued=iso("1030"))
+    right = observation(id="o1", status="amended", issued=iso("1040"), **other)
+    assert send(wrong, right, wrong).charts == {"Encounter/e2": [("HR", 80)]}
+
+
+def notification(kind, *entries):
+    status = {"resourceType": "Parameters", "parameter": [{"name": "type", "valueCode": kind}]}
+    return {"resourceType": "Bundle", "type": "history", "entry": [{"resource": status}, *entries]}
+
+
+@pytest.mark.parametrize(
+    ("resource", "lost"),
+    [
+        (notification("event-notification", {"fullUrl": "https://ehr.example/Observation/1"}), 1),
+        (notification("event-notification", {"request": {"url": "Encounter/1"}}), 1),
+        (notification("event-notification"), 1),
+        (bundle({"resourceType": "SubscriptionStatus", "type": "event-notification"}), 1),
+        (bundle({"request": {"method": "DELETE", "url": "Patient/p1"}}), 1),
+        (bundle({"request": {"method": "DELETE", "url": "Observation?identifier=7"}}), 1),
+        (notification("event-notification", {"resource": observation()}), 0),
+        (notification("event-notification", {"fullUrl": "https://ehr.example/Task/1"}), 0),
+        (notification("heartbeat"), 0),
+    ],
+)
+def test_what_was_announced_or_asked_and_cannot_be_done_counts_as_lost(resource, lost):
+    assert [issue.severity for issue in send(resource).issues].count("lost") == lost

@@ -159,7 +159,15 @@ def lactate(value, status, clock="1000", **more):
         ([lactate(2, "W"), lactate(2, "P")], []),
         ([lactate("haemolysed", "C")], []),
         ([lactate("haemolysed", "C"), lactate(5, "C")], [5]),
-        ([lactate("", "U"), lactate(9, "X"), lactate(9, "I")], [2]),
+        ([lactate("", "U"), lactate(9, "I"), lactate("", "X", order="F2")], [2]),
+        ([lactate("mislabelled", "X")], []),
+        ([lactate(3, "F"), lactate("", "X", "1020")], []),
+        ([lactate("", "X"), lactate(2, "P")], []),
+        ([lactate("", "X"), lactate(4, "F")], [4]),
+        ([lactate("", "X"), lactate(4, "F", sent=at("1300")), lactate("", "X")], [4]),
+        ([lactate("", "X", sent=at("1300")), lactate(2, "F")], []),
+        ([oru().replace("OBR|", "ORC|OC\rOBR|")], []),
+        ([oru() + "|" * 18 + "X"], []),
         ([lactate(3, "F", "1100", order="F2"), lactate("", "D", order="F2")], [2]),
     ],
 )
@@ -301,7 +309,7 @@ def test_two_patients_in_one_message_keep_their_own_results():
     ("message", "reason"),
     [
         ("hello", "not_hl7"),
-        (msh("ORM^O01"), "unsupported_type"),
+        (msh(""), "no_type"),
         (msh("ORU^R01", charset="KLINGON"), "bad_encoding"),
         (f"{VITALS}\r{VITALS}", "batch"),
         (VITALS + "\rNTE|1" * MAX_SEGMENTS, "too_large"),
@@ -313,3 +321,67 @@ def test_a_message_that_cannot_be_used_is_refused_with_its_cause(message, reason
     with pytest.raises(UnusableError) as refusal:
         send(message, feed={"production_only": True})
     assert refusal.value.reason == reason
+
+
+@pytest.mark.parametrize("kind", ["ORM^O01", "RAS^O17", "RDE^O11", "MDM^T02", "SIU^S12"])
+def test_a_type_that_is_not_wanted_is_counted_and_not_refused(kind):
+    feed = send("\r".join([msh(kind), pid(), pv1(), obx(HR, 80)]))
+    assert (feed.events, [(i.severity, i.item) for i in feed.issues]) == (
+        [],
+        [("skipped", kind[:3])],
+    )
+
+
+def test_a_test_that_is_cancelled_before_any_result_says_nothing():
+    assert send(lactate("", "X")).events == []
+
+
+def test_a_cancelled_preliminary_vital_sign_goes_and_its_neighbours_stay():
+    first = oru(obx(HR, 180, status="P"), obx(TEMP, 39, "Cel", "P"))
+    assert send(first, oru(obx(HR, "", status="X"))).chart == [("Temp", 39)]
+
+
+@pytest.mark.parametrize(
+    ("where", "status"), [("MSH", "C"), ("OBR", "C"), ("OBX", "C"), ("OBR", "F"), ("OBX", "F")]
+)
+def test_a_correction_back_to_an_earlier_value_is_no_resend(where, status):
+    def version(value, clock):
+        times = {where: at(clock)}
+        order = segment("OBR", f3="F1", f7=at("1000"), f22=times.get("OBR", ""))
+        result = obx(LACTATE, value, "mmol/L", status, f19=times.get("OBX", ""))
+        return oru(order, result, sent=times.get("MSH"))
+
+    versions = [version(6, "1030"), version(1.5, "1040"), version(6, "1050")]
+    assert send(*versions).chart == [("Lactate", 6)]
+    assert send(*versions, versions[1]).chart == [("Lactate", 6)]
+
+
+def monitor(path, code="69965", value="", clock=None, **more):
+    time = at(clock) if clock else ""
+    return obx(f"{code}^^MDC", value, "", "R" if value else "X", time, f4=path, **more)
+
+
+@pytest.mark.parametrize(
+    ("segments", "clocks"),
+    [
+        ([monitor("1.0.1", clock="0600"), monitor("1.0.1.1", 150021, 120)], ["0600"]),
+        ([monitor("1.0.0.0", clock="0700"), monitor("1.2.1.4", 150021, 120)], ["0700"]),
+        ([monitor("1.0.1", clock="0600"), monitor("1.0.10.1", 150021, 120)], ["1000"]),
+        ([monitor("1.0.1", clock="0600"), monitor("1.0.1.1", 150021, 120, "0800")], ["0800"]),
+        ([monitor("1.1.1.1", 150021, 120), monitor("1.1.1.0", clock="0600")], ["0600"]),
+        (
+            [
+                monitor("1", clock="0900"),
+                monitor("1.1.1.0", clock="0600"),
+                monitor("1.1.1.1", 150021, 120),
+                monitor("1.1.1.0", clock="0700"),
+                monitor("1.1.1.1", 150021, 110),
+                monitor("1.2.1.1", 147842, 80),
+            ],
+            ["0600", "0700", "0900"],
+        ),
+        ([monitor("1.1.0", f20="^Pulmonary artery"), monitor("1.1.1", 150033, 42)], []),
+    ],
+)
+def test_a_result_takes_the_time_and_site_of_its_nearest_heading(segments, clocks):
+    assert [event["time"] for event in send(oru(*segments)).results] == [*map(iso, clocks)]

@@ -3,8 +3,11 @@
 import contextlib
 import gzip
 import json
+import select
+import signal
 import socket
 import ssl
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +16,8 @@ from fhir.resources.R4B.bundle import Bundle
 from fhir.resources.R4B.capabilitystatement import CapabilityStatement
 from fhir.resources.R4B.operationoutcome import OperationOutcome
 
-from scripts.servers import free_port, is_listening
+from bridge.budget import MAX_UNFINISHED_BYTES
+from scripts.servers import Kafka, Redis, free_port, is_listening
 from tests.bridge.feeds import (
     HR,
     LACTATE,
@@ -91,7 +95,8 @@ def test_each_fault_gets_its_code_and_reason_and_the_connection_stays_open(share
     document = obx("PDF", "x" * (MAX_BYTES // 2), kind="ED")
     cases = [
         ("nonsense", "AR", "MSH"),
-        (msh("ORM^O01"), "AR", "MSH-9"),
+        (msh(""), "AR", "MSH-9"),
+        (msh("ORM^O01"), "AA", ""),
         (oru(document, document, document), "AR", str(MAX_BYTES)),
         (oru(obx(HR, 80), time="202603101000", sent="202603101200"), "AE", "time_zone"),
         (oru(obx(HR, 80), patient="", visit=""), "AE", "PID-3"),
@@ -167,12 +172,13 @@ def test_gzipped_ndjson_is_taken_line_by_line(shared):
         (observation(), {"path": "/fhir/Patient"}, 400),
         (observation(), {"Origin": "https://elsewhere.example"}, 403),
         (observation(), {"path": "/senders/nobody/fhir"}, 404),
+        (None, {"path": "/fhir/Patient/p1", "method": "DELETE"}, 405),
         (b" " * (MAX_BYTES + 1), {}, 413),
         (gzip.compress(b" " * 50 * MAX_BYTES), {"Content-Encoding": "gzip"}, 413),
         (b"<Observation/>", {"Content-Type": "application/fhir+xml"}, 415),
         (observation(value=900), {"path": "/fhir/Observation"}, 422),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_request_gets_an_operation_outcome(shared, body, options, status):
     answered, outcome = send_fhir(shared.bridge, body, **options)
@@ -216,21 +222,79 @@ def test_identity_outlives_the_bridge_and_is_shared_between_bridges(cluster):
     assert min(map(cluster.store.client.ttl, keys)) > 0
 
 
-def test_nothing_is_accepted_while_kafka_is_away(cluster):
+def test_nothing_is_acknowledged_while_kafka_is_away(cluster):
     bridge = start_bridge(cluster, wait=False, SEPSIS_KAFKA=f"127.0.0.1:{free_port()}")
     wait_for(lambda: '"kafka"' in bridge.get("/readyz")[1])
-    assert send_hl7(bridge, PULSE) == ["AR"]
+    with connect(bridge.mllp_port) as connection:
+        connection.sendall(framed(PULSE))
+        assert is_closed(connection)
     assert send_fhir(bridge, observation())[0] == 503
 
 
-def test_nothing_is_accepted_while_redis_is_away_and_all_is_afterwards(fragile):
-    cluster, redis = fragile
+def send_as_mirth_does(bridge, messages, attempts):
+    """Any acknowledgement is final. Only a broken connection is tried again."""
+    codes = []
+    for message in messages:
+        while True:
+            attempts.append(message)
+            with contextlib.suppress(OSError), connect(bridge.mllp_port) as connection:
+                connection.sendall(framed(message))
+                if answer := connection.recv(4096):
+                    codes.append(parse_ack(answer)["MSA.F1"])
+                    break
+            time.sleep(0.2)
+    return codes
+
+
+def test_a_sender_like_mirth_loses_nothing_across_a_redis_and_a_kafka_outage(tmp_path):
+    kafka, redis = Kafka(tmp_path / "kafka"), Redis(tmp_path / "redis")
+    with contextlib.ExitStack() as stack:
+        for server in (kafka, redis):
+            server.start()
+            stack.callback(server.stop, signal.SIGKILL)
+        cluster = stack.enter_context(Cluster(kafka.address, redis.url, tmp_path))
+        bridge, pool = start_bridge(cluster), stack.enter_context(ThreadPoolExecutor())
+        for server, pulses in ((redis, (60, 61, 62)), (kafka, (70, 71, 72))):
+            messages, attempts = (
+                [oru(obx(HR, each), time=at(f"10{each - 50}")) for each in pulses],
+                [],
+            )
+            assert send_as_mirth_does(bridge, messages[:1], []) == ["AA"]
+            server.stop(signal.SIGKILL)
+            try:
+                sending = pool.submit(send_as_mirth_does, bridge, messages[1:], attempts)
+                wait_for(lambda attempts=attempts: len(attempts) > 1)
+            finally:
+                server.start()
+            assert (sending.result(), attempts[1]) == (["AA", "AA"], messages[1])
+        assert set(values(cluster, "HOSP|V1")) == {60, 61, 62, 70, 71, 72}
+
+
+def test_an_hl7_message_is_answered_in_the_middle_of_a_large_bundle(cluster):
     bridge = start_bridge(cluster)
-    redis.stop()
-    assert send_hl7(bridge, PULSE) == ["AR"]
-    redis.start()
-    wait_for(lambda: send_hl7(bridge, PULSE) == ["AA"])
-    assert values(cluster, "HOSP|V1") == [80]
+    visits = [encounter(f"e{n}", subject={"reference": f"Patient/{n}"}) for n in range(4000)]
+    with ThreadPoolExecutor() as pool:
+        posting = pool.submit(send_fhir, bridge, bundle(*visits))
+        wait_for(lambda: cluster.store.client.exists(f"{cluster.store.prefix}bridge:visitindex:e0"))
+        assert send_hl7(bridge, adt("A01", "0800")) == ["AA"]
+        assert not cluster.store.client.exists(f"{cluster.store.prefix}bridge:visitindex:e3999")
+        assert posting.result()[0] == 200
+    assert len({event["encounter_id"] for event in cluster.read("encounters")}) == 4001
+
+
+def test_unfinished_frames_and_bodies_share_one_budget_and_small_ones_still_pass(cluster):
+    bridge, size = start_bridge(cluster), MAX_UNFINISHED_BYTES // 4 - 100_000
+    http = b"POST /fhir HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % (size + 1)
+    with contextlib.ExitStack() as stack:
+        small = stack.enter_context(connect(bridge.mllp_port))
+        small.sendall(framed(PULSE)[:50])
+        large = []
+        for port, start in [(bridge.mllp_port, b"\x0bMSH"), (bridge.port, http)] * 4:
+            large.append(stack.enter_context(connect(port)))
+            large[-1].sendall(start + b" " * size)
+        wait_for(lambda: len(select.select(large, [], [], 0)[0]) == 4)  # those that were closed
+        small.sendall(framed(PULSE)[50:])
+        assert read_acks(small)[0]["MSA.F1"] == "AA"
 
 
 @pytest.mark.parametrize(("command", "part"), [("serve", "bridge"), ("page", "pager")])

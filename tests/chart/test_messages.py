@@ -116,6 +116,25 @@ def test_sex_is_read_in_its_usual_spellings(given_as, sex):
     assert decode_adt_event(payload(action="admit", sex=given_as))[0].sex == sex
 
 
+@pytest.mark.parametrize(
+    ("given_as", "setting", "faults"),
+    [
+        ("icu", "icu", 0),
+        (" Emergency", "emergency", 0),
+        ("", None, 0),
+        ("HDU", None, 1),
+        (3, None, 1),
+    ],
+)
+def test_a_setting_is_read_in_any_case_and_a_wrong_one_costs_only_itself(given_as, setting, faults):
+    message = payload(observations=[PULSE], action="admit", setting=given_as)
+    for event, problems in (decode_measurements(message), decode_adt_event(message)):
+        assert (event.setting, [problem.path for problem in problems]) == (
+            setting,
+            ["setting"] * faults,
+        )
+
+
 MARKER = "ZZ-marker"
 anything = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text() | st.just(MARKER),

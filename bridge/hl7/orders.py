@@ -1,0 +1,95 @@
+"""An order's segments, and what they say of all its results: specimen, site and time."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from bridge.hl7.message import Segment, components, first, text_of
+from chart import terminology as terms
+from chart.meaning import Context
+from chart.reading import BLOOD_GAS, VITAL_SIGNS, Interpreter
+from chart.terminology import Coding
+
+_LABORATORY_SECTIONS = frozenset({"BG", "CH", "HM", "LAB"})
+_NOT_A_PATIENT = frozenset("CQ")  # the roles of a calibrator and of a control
+
+
+@dataclass(slots=True)
+class Order:
+    """An OBR segment, with the ORC, SPM and numbered OBX segments that belong to it."""
+
+    orc: Segment
+    obr: Segment
+    spm: Segment
+    results: list[tuple[int, Segment]] = field(default_factory=list)
+
+
+def inherit_from_headings(order: Order) -> None:
+    """Give each result the time and body site of its heading, where it has none of its own.
+
+    A heading has no value, and its OBX-4 begins those of its results: 1.2.0 heads 1.2.1.4.
+    """
+    headings = [obx for _, obx in order.results if obx[4] and not obx[5] and (obx[14] or obx[20])]
+    if not headings:
+        return
+    by_path = {_path(obx): obx for obx in reversed(headings)}
+    listed = set(map(id, headings))
+    for _, obx in order.results:
+        path = _path(obx)
+        if id(obx) in listed:
+            by_path[path] = obx  # a heading that repeats holds for what follows it
+            continue
+        for depth in range(len(path) - 1, 0, -1):
+            if heading := by_path.get(path[:depth]):
+                obx[14], obx[20] = obx[14] or heading[14], obx[20] or heading[20]
+
+
+def _path(obx: Segment) -> tuple[str, ...]:
+    parts = first(obx[4]).split(".", 8)
+    while len(parts) > 1 and parts[-1] == "0":
+        parts.pop()
+    return tuple(parts)
+
+
+def context_of(order: Order, interpreter: Interpreter) -> Context:
+    specimen = _specimen(order, interpreter)
+    names = interpreter.names(read_codings(obx[3]) for _, obx in order.results)
+    laboratory = names.isdisjoint(VITAL_SIGNS) and bool(
+        (specimen and interpreter.specimen(specimen) != "unknown")
+        or names & BLOOD_GAS
+        or first(order.obr[24]) in _LABORATORY_SECTIONS
+        or first(order.obr[4]) in terms.BLOOD_GAS_PANELS
+    )
+    return Context(laboratory, specimen)
+
+
+def _specimen(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
+    """The codes and names of an order's specimen, and of its source where that says more."""
+    kind, source, role = order.spm[4], order.spm[8], order.spm[11]
+    if order.obr[15] and not kind:
+        # Its parts are a coded type, additives, free text, a site, two more, and a role.
+        parts = [part.replace("&", "^") for part in components(order.obr[15], 7)]
+        plain = "&" not in order.obr[15]  # many senders write it as one coded value
+        kind, source, role = "^".join(parts[:2]) if plain else parts[0], parts[3], parts[6]
+        kind = kind.strip("^") or parts[2]
+    if role and first(role).upper() in _NOT_A_PATIENT:
+        return ("control",)
+    if not kind:
+        stated = (obx[5] for _, obx in order.results if terms.SPECIMEN_SOURCE in obx[3])
+        kind = next(stated, "")
+    if source and interpreter.specimen(coded_texts(source)) != "unknown":
+        return coded_texts(kind) + coded_texts(source)
+    return coded_texts(kind)
+
+
+@lru_cache(maxsize=1024)
+def coded_texts(field: str) -> tuple[str, ...]:
+    """The codes and names in a coded field."""
+    parts = components(field, 9)
+    return tuple(text for at in (0, 1, 3, 4, 8) if (text := text_of(parts[at])))
+
+
+@lru_cache(maxsize=8192)
+def read_codings(field: str) -> tuple[Coding, ...]:
+    parts = [text_of(part) for part in components(field, 6)]
+    codings = tuple(Coding(parts[at], parts[at + 2], parts[at + 1]) for at in (0, 3) if parts[at])
+    return codings or ((Coding(parts[1]),) if parts[1] else ())
