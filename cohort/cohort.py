@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from chart.contribution import Outcome
-from chart.events import PLAIN, AdtEvent, Detail, Measurements
+from chart.events import AdtEvent, Detail, Measurements
 from cohort.omissions import LeftOut
 
 Indexes = NDArray[np.integer]
@@ -25,6 +25,7 @@ class Cohort:
     # other columns that were kept. Sorted by encounter_id.
     stays: pl.DataFrame
     # stay, time_ms, available_ms, and the setting and ward at time_ms (null where unknown).
+    # With a site's own score, also `score` and `score_peak`: see cohort/site_score.py.
     # Sorted by stay, available_ms and time_ms.
     events: pl.DataFrame
     # The distinct readings: variable, value, comparator.
@@ -46,6 +47,24 @@ class Cohort:
         """Stay i has the events from first_events[i] up to first_events[i + 1]."""
         stay = self.events["stay"].to_numpy()
         return np.searchsorted(stay, np.arange(len(self.stays) + 1, dtype=stay.dtype))
+
+    @cached_property
+    def corrections(self) -> NDArray[np.int64]:
+        """Where in `entry_of` a value arrives after another for its variable and time."""
+        if self.events["available_ms"].equals(self.events["time_ms"], check_names=False):
+            return np.empty(0, np.int64)
+        rows = np.flatnonzero(self.events.select("stay", "time_ms").is_duplicated())
+        positions, offsets = spans(self.offsets, rows)
+        entries = self.entry_of[positions]
+        readings = self.events[np.repeat(rows, np.diff(offsets))].with_columns(
+            position=positions, entry=entries, variable=self.entries["variable"].to_numpy()[entries]
+        )
+        result = ("stay", "time_ms", "variable")
+        versions = readings.with_columns(version=pl.col("available_ms").rank("dense").over(result))
+        repeated = versions.with_columns(pl.col("version") + 1)
+        later = versions.filter(pl.col("version") > 1)
+        changed = later.join(repeated, on=["stay", "time_ms", "entry", "version"], how="anti")
+        return changed["position"].to_numpy()
 
     def readings(self) -> pl.DataFrame:
         """A row per reading: its event's columns, then variable, value and comparator."""
@@ -77,10 +96,14 @@ class Cohort:
             )
         ]
         comparators = entries["comparator"]
-        marked = comparators.is_not_null().arg_true().to_numpy()
-        for event in np.unique(np.searchsorted(offsets, marked, side="right") - 1).tolist():
-            own = comparators[int(offsets[event]) : int(offsets[event + 1])]
-            events[event].details = [Detail(comparator=sign) if sign else PLAIN for sign in own]
+        corrected = np.isin(positions, self.corrections)
+        marked = np.flatnonzero(comparators.is_not_null().to_numpy() | corrected)
+        for number in np.unique(np.searchsorted(offsets, marked, side="right") - 1).tolist():
+            own, event = slice(int(offsets[number]), int(offsets[number + 1])), events[number]
+            event.details = [
+                Detail(0, "corrected", sign, event.received_ms) if late else Detail(comparator=sign)
+                for sign, late in zip(comparators[own], corrected[own], strict=True)
+            ]
         return events
 
     def admissions(self, stays: Indexes | None = None) -> list[AdtEvent]:

@@ -17,6 +17,18 @@ class Grouped(NamedTuple):
     counts: NDArray[np.int32]  # of each event's readings
     entry_of: NDArray[np.uint32]
 
+    def readings(self) -> pl.DataFrame:
+        return self.events[self._event_of()].with_columns(entry=self.entry_of)
+
+    def keep(self, readings: NDArray[np.bool_]) -> "Grouped":
+        """The readings that a mask marks, without the events that are left empty."""
+        counts = np.bincount(self._event_of()[readings], minlength=len(self.counts))
+        events = self.events.filter(pl.Series(counts > 0))
+        return Grouped(events, counts[counts > 0].astype(np.int32), self.entry_of[readings])
+
+    def _event_of(self) -> NDArray[np.uint32]:
+        return np.repeat(np.arange(len(self.counts), dtype=np.uint32), self.counts)
+
 
 def group(rows: pl.DataFrame, row_of: NDArray[np.integer], entry_of: NDArray[np.uint32]) -> Grouped:
     """Sort readings, given by their row and entry, into events, and drop repeats."""

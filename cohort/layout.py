@@ -8,18 +8,33 @@ from chart.errors import UnusableError
 from cohort.codes import Codes, fold
 from cohort.options import ReadOptions, pairs
 
+UNIT_WORDS = ("units", "unit", "uom", "scale")
+_NUMBERS = "numericvalue valuenum valueasnumber valuenumeric resultnum numericresult ordnumvalue"
 # The headings that each role goes by, best first.
+_VISIT_IDS = (
+    "encounterid encounter stayid icustayid visitid visitnumber csn hadmid admissionid"
+    " visitoccurrenceid"
+)
+_PATIENT_IDS = "patientid subjectid personid"
 _HEADINGS = {
-    "encounter_id": "encounterid encounter stayid icustayid visitid visitnumber csn hadmid"
-    " patientid subjectid",
+    "encounter_id": f"{_VISIT_IDS} {_PATIENT_IDS}",
+    "patient_id": f"{_PATIENT_IDS} mrn",
     "time": "time charttime timestamp datetime recordedat recordedtime observedat observationtime",
     "date": "date chartdate",
     "available_at": "availableat storetime resulttime resultedat reportedat",
     "code": "code itemid loinc variable",
-    "value": "value numericvalue valuenum result",
-    "text_value": "textvalue",
-    "unit": "unit units valueuom uom",
-    "age": "age ageyears",
+    "value": f"{_NUMBERS} value result",
+    "text_value": "textvalue valuetext resulttext value result ordvalue valuesourcevalue",
+    "comparator": "comparator operator valuecomparator valueoperator",
+    "unit": "units valueuom uom unitsourcevalue unitofmeasure resultunit resultunits valueunit"
+    " unit",
+    "specimen": "specimen specimentype specimensource sampletype fluid",
+    "status": "resultstatus observationstatus obsstatus status",
+    "error": "error iserror inerror errorflag enteredinerror deleted isdeleted deletedflag"
+    " cancelled canceled iscancelled void voided invalid retracted artifact artefact",
+    "valid": "valid isvalid",
+    "age": "age ageyears admissionage ageatadmission patientage",
+    "birth_date": "birthdate dateofbirth dob",
     "sex": "sex gender",
     "onset": "onset onsettime sepsisonset sepsisonsettime",
     "sepsis": "sepsis",
@@ -30,7 +45,17 @@ _HEADINGS = {
     "SepsisLabel": "sepsislabel",
 }
 _KNOWN = frozenset(" ".join(_HEADINGS.values()).split())
-_STAY_ROLES = ("age", "sex", "onset", "sepsis", "hospital", "SepsisLabel")
+_LONG_ROLES = ("code", "value", "text_value", "comparator", "unit")
+_STAY_ROLES = (
+    "patient_id",
+    "age",
+    "birth_date",
+    "sex",
+    "onset",
+    "sepsis",
+    "hospital",
+    "SepsisLabel",
+)
 
 
 @dataclass(frozen=True)
@@ -56,9 +81,11 @@ class Layout:
 
     @property
     def is_movements(self) -> bool:
-        """Whether this says only where patients were, and from when."""
+        """Whether this has no observations, but says where patients were or how they scored."""
         return {"encounter_id", "time"} <= self.roles.keys() and not (
-            self.is_long or self.variables or self.roles.keys().isdisjoint(("setting", "ward"))
+            self.is_long
+            or self.variables
+            or self.roles.keys().isdisjoint(("setting", "ward", "score"))
         )
 
     @property
@@ -84,6 +111,7 @@ class Layout:
 class Layouts:
     def __init__(self, options: ReadOptions, codes: Codes) -> None:
         self._codes, self._keep = codes, options.keep
+        self._score = options.score
         roles = {fold(role): role for role in _HEADINGS}
         self._named: dict[str, str] = {}
         for role, name in pairs("--column", options.column).items():
@@ -105,12 +133,48 @@ class Layouts:
         )
         return 2 * roles + max(0, variables - 1)
 
-    def of(self, names: Sequence[str]) -> Layout:
-        by_fold = {fold(name): name for name in reversed(names)}
+    def of_each(
+        self, headers: list[tuple[str, ...]], side_headers: list[tuple[str, ...]]
+    ) -> list[Layout]:
+        """The layouts of a cohort's tables and then its side files, with an id that they share."""
+        layouts = [self._of(names) for names in (*headers, *side_headers)]
+        for role, name in self._unseen.items():
+            raise UnusableError("bad_option", f"--column {role}={name}: there is no such column")
+        read = [
+            (set(map(fold, names)), fold(layout.roles["encounter_id"]))
+            for names, layout in zip(headers, layouts, strict=False)
+            if "encounter_id" in layout.roles and (layout.is_movements or not layout.lacks())
+        ]
+        if "encounter_id" in self._named or not read:
+            return layouts
+        own = [names for names, _ in read]
+        choices = [(_VISIT_IDS, [*own, *(set(map(fold, names)) for names in side_headers)])]
+        choices.append((_VISIT_IDS, own))
+        if any(chosen in _PATIENT_IDS.split() for _, chosen in read):
+            choices.append((_PATIENT_IDS, own))
+        for headings, tables in choices:
+            for heading in headings.split():
+                if all(heading in names for names in tables):
+                    return [self._of(names, heading) for names in (*headers, *side_headers)]
+        return layouts
+
+    def _of(self, names: Sequence[str], shared_id: str = "") -> Layout:
+        ignored = [
+            name
+            for name in names
+            if (target := self._codes.target(name.strip())) and target.name == IGNORE
+        ]
+        by_fold = {fold(name): name for name in reversed(names) if name not in ignored}
         roles = {r: by_fold[fold(n)] for r, n in self._named.items() if fold(n) in by_fold}
         for role in roles:
             self._unseen.pop(role, None)
+        if shared_id and shared_id in by_fold:
+            roles["encounter_id"] = by_fold[shared_id]
+        if self._score and fold(self._score) in by_fold:
+            roles["score"] = by_fold[fold(self._score)]
         for role, headings in _HEADINGS.items():
+            if role == "text_value" and "value" in self._named:
+                headings = "textvalue"  # a column that was named has no rival
             found = [by_fold[h] for h in headings.split() if h in by_fold]
             if free := [name for name in found if name not in roles.values()]:
                 roles.setdefault(role, free[0])
@@ -120,30 +184,28 @@ class Layouts:
             roles.pop("ICULOS", None)
         if "code" in roles and "value" not in roles and "text_value" in roles:
             roles["value"] = roles.pop("text_value")
+        if "age" in roles:
+            roles.pop("birth_date", None)
 
         variables: dict[str, str | None] = {}
-        ignored = []
         if not ("code" in roles and "value" in roles):
-            roles = {
-                r: n for r, n in roles.items() if r not in ("code", "value", "text_value", "unit")
-            }
+            named_unit = roles.get("unit") if "unit" in self._named else None
+            roles = {role: name for role, name in roles.items() if role not in _LONG_ROLES}
+            taken = {*roles.values(), *ignored}
             for name in names:
-                target = None if name in roles.values() else self._codes.target(name.strip())
-                if target and target.name == IGNORE:
-                    ignored.append(name)
-                elif target:
-                    suffixed = (fold(name) + suffix for suffix in ("unit", "units", "uom"))
-                    variables[name] = next(filter(None, map(by_fold.get, suffixed)), None)
+                if name not in taken and self._codes.target(name.strip()):
+                    beside = [
+                        h for word in UNIT_WORDS for h in (fold(name) + word, word + fold(name))
+                    ]
+                    variables[name] = next(filter(None, map(by_fold.get, beside)), None)
+            if named_unit and len(variables) == 1:
+                variables = dict.fromkeys(variables, named_unit)
         facts = {role: roles[role] for role in _STAY_ROLES if role in roles}
         facts |= {
             fact_name(name): by_fold[fold(name)] for name in self._keep if fold(name) in by_fold
         }
         used = {*Layout(roles, variables, facts, []).columns, *ignored}
         return Layout(roles, variables, facts, [n for n in names if n not in used and n.strip()])
-
-    def check_names_were_found(self) -> None:
-        for role, name in self._unseen.items():
-            raise UnusableError("bad_option", f"--column {role}={name}: there is no such column")
 
 
 def fact_name(column: str) -> str:

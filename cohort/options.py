@@ -12,8 +12,10 @@ import typer
 from chart.errors import UnusableError
 from chart.events import CareSetting
 
+TIME_FORMATS = "excel, unix, days, hours, minutes, seconds, milliseconds, or a pattern"
+
 DataArgument = Annotated[
-    Path, typer.Argument(help="A Parquet, CSV or PhysioNet file, or a folder of them.")
+    Path, typer.Argument(help="A Parquet, CSV, .xlsx or PhysioNet file, or a folder of them.")
 ]
 
 
@@ -47,10 +49,13 @@ class ReadOptions:
     ] = None
     time_format: Annotated[
         str | None,
-        _option("excel, hours, minutes, or a pattern such as '%d%m%y %H%M'.", "FORMAT"),
+        _option(f"{TIME_FORMATS} such as '%d%m%y %H%M'.", "FORMAT"),
     ] = None
     decimal: Annotated[
         Literal["point", "comma"] | None, _option("How to read a number such as 1,234.")
+    ] = None
+    encoding: Annotated[
+        str | None, _option("Of text that is not UTF-8, as in windows-1252.", "NAME")
     ] = None
     onsets: Annotated[
         Path | None, _option("A table of encounter_id and onset; others are controls.", "FILE")
@@ -69,10 +74,17 @@ class ReadOptions:
         Literal["all", "test", "train"], _option("Keep only the held-out stays, or only the rest.")
     ] = "all"
     keep: tuple[str, ...] = ()  # further columns that describe a stay; set by code, not by a flag
+    score: str | None = None  # the column or code of a site's own score; set by code too
 
     def __post_init__(self) -> None:
         if self.gap_days is not None and not self.gap_days > 0:
             raise UnusableError("bad_option", "--gap-days must be above 0")
+        try:
+            " ".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise UnusableError(
+                "bad_option", "--encoding takes a name such as windows-1252 or utf-16-le"
+            ) from None
         if self.sender and not self.site:
             raise UnusableError("bad_option", "--sender needs --site")
 
@@ -91,7 +103,8 @@ def reads_cohort(command: Callable[..., None]) -> Callable[..., None]:
     An UnusableError or a file error ends the command with its message and no traceback.
     """
     own = inspect.signature(command, eval_str=True).parameters.values()
-    shared = [p for p in inspect.signature(ReadOptions).parameters.values() if p.name != "keep"]
+    every = inspect.signature(ReadOptions).parameters.values()
+    shared = [p for p in every if p.name not in ("keep", "score")]
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in [*own, *shared] if p.name != "reading"]
 
     @wraps(command)

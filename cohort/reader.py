@@ -1,35 +1,38 @@
-"""Reads a cohort's tables, a chunk at a time, into a Cohort."""
+"""Reads a cohort's tables, a chunk at a time, and has them assembled into a Cohort."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from chart.clock import HOUR_MS
+from chart.clock import DAY_MS, HOUR_MS
 from chart.errors import UnusableError
-from chart.messages import MAX_TEXT_LENGTH
-from cohort.codes import Codes
+from chart.messages import MAX_OBSERVATION_AGE_MS, MAX_TEXT_LENGTH
+from cohort import qualifiers
+from cohort.assembly import Assembly
+from cohort.cells import as_name, as_text, is_filled
+from cohort.codes import Codes, fold
 from cohort.cohort import Cohort
-from cohort.grouping import Grouped, group, merge
-from cohort.layout import Layout, Layouts, fact_name
-from cohort.numbers import Numbers
+from cohort.ids import read_ids
+from cohort.layout import Layout, Layouts
 from cohort.omissions import Omissions
-from cohort.options import ReadOptions
-from cohort.reconcile import reconcile
-from cohort.splits import is_test
-from cohort.stays import Stays, as_name, as_text
-from cohort.tables import FILE, ROW, Table, find_tables
-from cohort.times import ORIGIN_MS, Times, is_filled, join_date
-from cohort.values import Values, distinct
-from cohort.visits import cut_at_gaps
-from cohort.whereabouts import Whereabouts
+from cohort.options import TIME_FORMATS, ReadOptions
+from cohort.readings import TableReadings
+from cohort.sources import find_sources
+from cohort.tables import ROW, SOURCE, Table, find_tables
+from cohort.times import ORIGIN_MS, Times
+from cohort.values import Values
 
-_COMMONEST_CODES = 20
 _NO_TIME = "the time is missing or cannot be read"
-_ENTRY = pl.Schema(
-    {"variable": pl.UInt8(), "value": pl.Float64(), "comparator": pl.Enum(["<", "<=", ">", ">="])}
-)
+_UNPLACED = {
+    "stay": f"no encounter_id, or one of over {MAX_TEXT_LENGTH} characters",
+    "time_ms": _NO_TIME,
+    "available_ms": "available_at cannot be read, or is over"
+    f" {MAX_OBSERVATION_AGE_MS // DAY_MS} days after the time",
+}
+
+_Found = list[tuple[Table, Layout]]
 
 
 class Reader:
@@ -39,44 +42,59 @@ class Reader:
         self._options = options
         self._omissions = Omissions()
         self._codes = Codes(options)
-        self._layouts = Layouts(options, self._codes)
         self._values = Values(self._codes, self._omissions)
-        self._stays = Stays(self._omissions, by_visit=bool(options.gap_days))
-        self._whereabouts = Whereabouts(options.setting, self._omissions)
-        self._pieces: list[Grouped] = []
-        self._readings = 0
+        self._assembly = Assembly(options, self._values, self._omissions)
 
     def read(self, path: Path) -> Cohort:
-        options = self._options
-        side_files = [file for file in (options.stays, options.onsets) if file]
-        side = [(file, *found) for file in side_files for found in self._find(file)]
-        tables = self._find(path, *(file for file in side_files if file.exists()))
-        self._layouts.check_names_were_found()
+        tables, side_tables = self._find(path)
         # Values with no time cannot be placed among values that have one.
-        untimed = all(layout.lacks() for _, layout in tables)
-        if untimed:
+        timed = not all(layout.lacks() for _, layout in tables)
+        if not timed:
             self._check_a_row_is_a_visit(tables)
         for table, layout in tables:
-            if (lack := layout.lacks()) is None or (untimed and layout.is_untimed):
+            if (lack := layout.lacks()) is None or (layout.is_untimed and not timed):
                 self._read_observations(table, layout)
             elif not layout.is_movements:
-                self._omissions.add(len(table.paths), "files", lack.partition(".")[0], table.name)
+                for source in table.sources:
+                    self._omissions.add_file(source.name, lack.partition(".")[0])
         for table, layout in tables:
             if layout.is_movements:
                 self._read_movements(table, layout)
+        self._assembly.ids.check_files_agree()
         self._codes.check_units_were_used()
-        if not all(layout.is_physionet for _, layout in tables):  # whose units are published
+        is_physionet = all(layout.is_physionet for _, layout in tables)
+        if not is_physionet:  # whose units are published
             self._values.check_ranges()
-        for file, table, layout in side:
-            self._read_facts(table, layout, needs_onset=file == options.onsets)
-        hourly = all(layout.is_physionet for _, layout in tables)
-        return reconcile(self._assemble(path), paired_pressures=not hourly)
+        for table, layout in side_tables:
+            self._read_facts(table, layout)
+        return self._assembly.finish(path.name, timed, hourly=is_physionet)
 
-    def _find(self, path: Path, *skip: Path) -> list[tuple[Table, Layout]]:
-        tables = find_tables(path, self._layouts.score, skip)
-        return [(table, self._layouts.of(table.header.columns)) for table in tables]
+    def _find(self, path: Path) -> tuple[_Found, _Found]:
+        """The cohort's tables, and those of the --stays and --onsets files."""
+        options, layouts = self._options, Layouts(self._options, self._codes)
 
-    def _check_a_row_is_a_visit(self, tables: list[tuple[Table, Layout]]) -> None:
+        def tables_of(place: Path | None, *skip: Path) -> list[Table]:
+            if place is None:
+                return []
+            sources = find_sources(place, options.encoding, self._omissions, skip)
+            return find_tables(sources, place, layouts.score, bool(options.encoding))
+
+        stays, onsets = tables_of(options.stays), tables_of(options.onsets)
+        own = tables_of(path, *filter(None, (options.stays, options.onsets)))
+        headers = [[table.header.columns for table in each] for each in (own, stays + onsets)]
+        found = list(zip(own + stays + onsets, layouts.of_each(*headers), strict=True))
+        for table, layout in found[len(own) :]:
+            if table in onsets and "onset" not in layout.roles and "time" in layout.roles:
+                layout.roles["onset"] = layout.facts["onset"] = layout.roles["time"]
+            for role in ("encounter_id", "onset") if table in onsets else ("encounter_id",):
+                if role not in layout.roles:
+                    raise UnusableError(
+                        "bad_file",
+                        f"{table.name}: no {role} column. Name it with --column {role}=NAME",
+                    )
+        return found[: len(own)], found[len(own) :]
+
+    def _check_a_row_is_a_visit(self, tables: _Found) -> None:
         untimed = [(table, layout) for table, layout in tables if layout.is_untimed]
         table, layout = (untimed or tables)[0]
         ids = [
@@ -91,70 +109,113 @@ class Reader:
             " values, at a nominal time."
         )
 
+    def _read_observations(self, table: Table, layout: Layout) -> None:
+        assembly, times = self._assembly, self._times(table, layout)
+        readings = TableReadings(
+            table, layout, self._options, self._codes, self._values, self._omissions
+        )
+        surveyed = [] if layout.is_physionet else layout.unused[: qualifiers.MOST_SURVEYED]
+        if surveyed:
+            self._omissions.note(f"Columns that were not used: {', '.join(surveyed[:40])}.")
+        placed = unplaced = 0
+        first_unplaced = ""
+        for chunk in table.chunks(layout.columns, also=surveyed):
+            keys = self._keys(chunk, table, layout, times)
+            chunk = self._learn(chunk, keys, table, layout, times)
+            found = readings.of(chunk, keys)
+            row_of = found[ROW].to_numpy() - chunk[ROW][0]
+            has_value = np.zeros(len(chunk), bool)
+            has_value[row_of] = True
+            if surveyed:
+                rows = chunk.select(pl.selectors.by_name(surveyed)).filter(has_value)
+                qualifiers.survey(rows, layout, table, self._omissions)
+            for key, reason in _UNPLACED.items():
+                if len(wrong := np.flatnonzero(has_value & keys[key].is_null().to_numpy())):
+                    place = table.locate(chunk[ROW][int(wrong[0])])
+                    self._omissions.add(len(wrong), "rows", reason, place)
+                    if key != "stay" or "patient_id" not in layout.roles:  # tests between visits
+                        first_unplaced = first_unplaced or f"{place}: {reason}"
+                        unplaced += len(wrong)
+                    has_value[wrong] = False
+            placed += int(has_value.sum())
+            kept = has_value[row_of]
+            rows = keys.fill_null(0).with_columns(status=qualifiers.statuses(chunk, layout))
+            assembly.add(rows, row_of[kept], found["entry"].to_numpy()[kept])
+        if unplaced > placed:
+            raise UnusableError(
+                "bad_file",
+                f"most rows cannot be used; the first is {first_unplaced}. See --column, and"
+                f" --time-format ({TIME_FORMATS})",
+            )
+
     def _read_movements(self, table: Table, layout: Layout) -> None:
         times = self._times(table, layout)
         for chunk in table.chunks(layout.columns):
-            keys = self._keys(chunk, layout, times)
-            self._whereabouts.learn(chunk, keys, layout, table.locate)
+            keys = self._keys(chunk, table, layout, times)
+            self._learn(chunk, keys, table, layout, times)
             lost = keys["stay"].is_not_null() & keys["time_ms"].is_null()
             if lost.any():
                 place = table.locate(chunk[ROW].filter(lost)[0])
                 self._omissions.add(int(lost.sum()), "rows", _NO_TIME, place)
 
-    def _times(self, table: Table, layout: Layout) -> Times:
-        roles = ("time", "date", "available_at", "onset")
-        columns = [layout.roles[role] for role in roles if role in layout.roles]
+    def _learn(
+        self, chunk: pl.DataFrame, keys: pl.DataFrame, table: Table, layout: Layout, times: Times
+    ) -> pl.DataFrame:
+        """Take in all that is not a measurement. Gives the chunk without its rows of scores."""
+        assembly, roles = self._assembly, layout.roles
+        assembly.stays.learn(chunk, keys, layout, times, table.locate)
+        assembly.whereabouts.learn(chunk, keys, layout, table.locate)
+        rows, score = keys.with_columns(chunk[ROW]), assembly.site_score
+        if score and "score" in roles:
+            score.learn(rows, chunk[roles["score"]], table)
+        if layout.is_long:
+            code = as_text(chunk[roles["code"]]).alias("code")
+            assembly.stays.learn_meds(keys.with_columns(code))
+            if score:
+                spelt = [c for c in code.drop_nulls().unique() if fold(c) == fold(score.name)]
+                own = code.is_in(spelt).fill_null(False)
+                score.learn(rows.filter(own), chunk[roles["value"]].filter(own), table)
+                values = [roles[role] for role in ("value", "text_value") if role in roles]
+                return chunk.with_columns(pl.when(~own).then(pl.selectors.by_name(values)))
+        return chunk
 
-        def all_times() -> Iterator[pl.Series]:
-            return (chunk[column] for chunk in table.chunks(columns) for column in columns)
-
-        return Times(self._options, self._codes.zone, self._omissions, all_times)
-
-    def _read_observations(self, table: Table, layout: Layout) -> None:
-        times, numbers = self._times(table, layout), Numbers(self._options.decimal)
-        if layout.unused and not layout.is_physionet:
-            self._omissions.note(f"Columns that were not used: {', '.join(layout.unused[:40])}.")
-        placed = unplaced = 0
-        first_unplaced = ""
+    def _read_facts(self, table: Table, layout: Layout) -> None:
+        assembly, column = self._assembly, layout.roles["encounter_id"]
+        if "onset" in layout.facts:
+            assembly.stays.expect_onsets()
+        times, listed = self._times(table, layout), [pl.Series(dtype=pl.String)]
         for chunk in table.chunks(layout.columns):
-            keys = self._keys(chunk, layout, times)
-            self._stays.learn(chunk, keys, layout, times, table.locate)
-            self._whereabouts.learn(chunk, keys, layout, table.locate)
-            cells = self._cells(chunk, keys, table, layout)
-            readings = self._values.encode(cells, table, numbers)
-            row_of = readings[ROW].to_numpy() - chunk[ROW][0]
-            has_value = np.zeros(len(chunk), bool)
-            has_value[row_of] = True
-            for key, reason in [
-                ("stay", f"no encounter_id, or one of over {MAX_TEXT_LENGTH} characters"),
-                ("time_ms", _NO_TIME),
-                ("available_ms", "available_at cannot be read"),
-            ]:
-                if len(wrong := np.flatnonzero(has_value & keys[key].is_null().to_numpy())):
-                    place = table.locate(chunk[ROW][int(wrong[0])])
-                    self._omissions.add(len(wrong), "rows", reason, place)
-                    first_unplaced = first_unplaced or f"{place}: {reason}"
-                    unplaced += len(wrong)
-                    has_value[wrong] = False
-            placed += int(has_value.sum())
-            kept = has_value[row_of]
-            self._add(keys.fill_null(0), row_of[kept], readings["entry"].to_numpy()[kept])
-        if unplaced > placed:
+            listed.append(read_ids(chunk, column, table))
+            keys = pl.DataFrame({"stay": assembly.ids.find(listed[-1])})
+            assembly.whereabouts.learn(chunk, keys, layout, table.locate)
+            keys = keys.with_columns(time_ms=pl.lit(None, pl.Int64))
+            assembly.stays.learn(chunk, keys, layout, times, table.locate)
+        ids = pl.concat(listed).drop_nulls()
+        assembly.ids.check_spelling(ids, table.name)
+        unmatched = assembly.ids.find(ids).null_count()
+        if unmatched and unmatched == len(ids):
             raise UnusableError(
                 "bad_file",
-                f"most rows cannot be used; the first is {first_unplaced}. See --column, and"
-                " --time-format (excel, hours, minutes or a pattern)",
+                f"{table.name}: none of the ids in {column} is in the cohort."
+                " Name the column that both files share with --column encounter_id=NAME",
             )
+        self._omissions.add(unmatched, "rows", "the stay has no observations", table.name)
 
-    def _keys(self, chunk: pl.DataFrame, layout: Layout, times: Times) -> pl.DataFrame:
+    def _times(self, table: Table, layout: Layout) -> Times:
+        all_times = _cells_of(table, layout, "time", "date", "available_at", "onset")
+        return Times(self._options, self._codes.zone, self._omissions, all_times)
+
+    def _keys(
+        self, chunk: pl.DataFrame, table: Table, layout: Layout, times: Times
+    ) -> pl.DataFrame:
         """Each row's stay, time and time of arrival; null where it cannot be read."""
         column = {role: chunk[name] for role, name in layout.roles.items()}
         if "encounter_id" in column:
-            ids = as_text(column["encounter_id"])
-            ids = ids.set(ids.str.len_chars() > MAX_TEXT_LENGTH, None)
+            ids = read_ids(chunk, layout.roles["encounter_id"], table)
         else:
-            files = chunk[FILE].unique()
-            ids = chunk[FILE].replace_strict(files, [Path(f).name.partition(".")[0] for f in files])
+            own = chunk[SOURCE].unique()
+            names = [table.sources[number].path.name.partition(".")[0] for number in own]
+            ids = chunk[SOURCE].replace_strict(own, names, return_dtype=pl.String)
         if layout.is_physionet:
             hours = as_text(column["ICULOS"]).str.replace(",", ".").cast(pl.Float64, strict=False)
             hours = hours.set(~hours.is_between(0, 1e6).fill_null(False), None)
@@ -162,129 +223,24 @@ class Reader:
         elif layout.is_untimed:
             time = pl.repeat(ORIGIN_MS, len(chunk), dtype=pl.Int64, eager=True)
         elif "date" in column:
-            time = times.read(join_date(column["date"], column["time"]))
+            time = times.read_apart(
+                column["date"], column["time"], _cells_of(table, layout, "time")
+            )
         else:
             time = times.read(column["time"])
         available = time
-        if "available_at" in column:
+        if "available_at" in column and not layout.is_untimed:
             stated = times.read(column["available_at"])
             if (stated < time).any():
                 self._omissions.note("Where available_at is before time, time is used for both.")
             later = pl.select(pl.max_horizontal(stated.alias("a"), time.alias("b"))).to_series()
-            available = later.set(is_filled(column["available_at"]) & stated.is_null(), None)
-        return pl.DataFrame(
-            {"stay": self._stays.number(ids), "time_ms": time, "available_ms": available}
-        )
+            usable = (stated - time <= MAX_OBSERVATION_AGE_MS).fill_null(False)
+            available = later.set(is_filled(column["available_at"]) & ~usable, None)
+        stay = self._assembly.ids.add(ids, chunk, table)
+        return pl.DataFrame({"stay": stay, "time_ms": time, "available_ms": available})
 
-    def _cells(
-        self, chunk: pl.DataFrame, keys: pl.DataFrame, table: Table, layout: Layout
-    ) -> list[pl.DataFrame]:
-        def cells(value: pl.Series, unit: str | None, *code: pl.Series) -> pl.DataFrame:
-            value = value.cast(pl.UInt8) if value.dtype == pl.Boolean else value
-            units = [as_text(chunk[unit]).alias("unit")] if unit else []
-            return pl.DataFrame([chunk[ROW], value.alias("value"), *units, *code])
 
-        def complete(found: pl.DataFrame, code: str = "") -> pl.DataFrame:
-            defaults = {"code": pl.lit(code), "unit": pl.lit(None, pl.String)}
-            return found.with_columns(**{k: v for k, v in defaults.items() if k not in found})
-
-        if not layout.is_long:
-            return [
-                complete(distinct(cells(chunk[column], unit)), column.strip())
-                for column, unit in layout.variables.items()
-            ]
-        roles = layout.roles
-        code, value = as_text(chunk[roles["code"]]).alias("code"), chunk[roles["value"]]
-        self._stays.learn_meds(keys.with_columns(code))
-        if "text_value" in roles:
-            value = as_text(value).fill_null(as_text(chunk[roles["text_value"]]))
-        filled = cells(value, roles.get("unit"), code).drop_nulls("value")
-        return [complete(distinct(self._values.known(filled, table)))]
-
-    def _add(self, rows: pl.DataFrame, row_of: np.ndarray, entry_of: np.ndarray) -> None:
-        if len(entry_of):
-            self._readings += len(entry_of)
-            self._pieces.append(group(rows, row_of, entry_of))
-
-    def _read_facts(self, table: Table, layout: Layout, needs_onset: bool) -> None:
-        if needs_onset and "onset" not in layout.roles and "time" in layout.roles:
-            layout.roles["onset"] = layout.facts["onset"] = layout.roles["time"]
-        for role in ("encounter_id", "onset") if needs_onset else ("encounter_id",):
-            if role not in layout.roles:
-                raise UnusableError(
-                    "bad_file", f"{table.name}: no {role} column. Name it with --column {role}=NAME"
-                )
-        if needs_onset:
-            self._stays.expect_onsets()
-        times, matched, unmatched = self._times(table, layout), 0, 0
-        for chunk in table.chunks(layout.columns):
-            ids = as_text(chunk[layout.roles["encounter_id"]])
-            stay = self._stays.number(ids, add=False)
-            matched += stay.count()
-            unmatched += ids.count() - stay.count()
-            keys = pl.DataFrame({"stay": stay})
-            self._whereabouts.learn(chunk, keys, layout, table.locate)
-            keys = keys.with_columns(time_ms=pl.lit(None, pl.Int64))
-            self._stays.learn(chunk, keys, layout, times, table.locate)
-        if unmatched and not matched:
-            raise UnusableError(
-                "bad_file",
-                f"{table.name}: none of the ids in {layout.roles['encounter_id']} is in the cohort."
-                " Name the column that both files share with --column encounter_id=NAME",
-            )
-        self._omissions.add(unmatched, "rows", "the stay has no observations", table.name)
-
-    def _assemble(self, path: Path) -> Cohort:
-        omissions, split = self._omissions, self._options.split
-        if not self._pieces:
-            causes = [f" {entry.amount}: {entry.reason}." for entry in omissions.largest_first()]
-            hint = " Map codes with --code or --site." if self._values.unknown_codes else ""
-            raise UnusableError(
-                "no_value", f"{path.name} has no usable value.{''.join(causes[:3])}{hint}"
-            )
-        ids = pl.DataFrame({"encounter_id": list(self._stays.numbers)}).with_row_index("old")
-        charted = pl.concat([piece.events["stay"].unique() for piece in self._pieces])
-        kept = ids.filter(pl.col("old").is_in(charted.implode())).sort("encounter_id")
-        omissions.add(len(ids) - len(kept), "stays", "no usable value")
-        if split != "all":
-            kept = kept.filter(
-                pl.Series([is_test(i) == (split == "test") for i in kept["encounter_id"]])
-            )
-            if kept.is_empty():
-                raise UnusableError("no_value", f"no stay falls in the {split} split")
-        stay_numbers = np.full(len(ids), -1)
-        stay_numbers[kept["old"].to_numpy()] = np.arange(len(kept))
-
-        entries = pl.DataFrame(list(self._values.entries), _ENTRY, orient="row")
-        entries = entries.with_row_index("old").sort(*_ENTRY)
-        entry_numbers = entries["old"].arg_sort().to_numpy()
-        events, counts, entry_of = merge(self._pieces, stay_numbers, entry_numbers)
-        if split == "all":
-            omissions.add(self._readings - len(entry_of), "values", "a repeat of another")
-        elif omissions.largest_first():
-            omissions.note(
-                f"What was left out is counted in all stays, not only the {split} split."
-            )
-
-        extents = events.group_by("stay", maintain_order=True).agg(
-            first_ms=pl.col("time_ms").min(), end_ms=pl.col("available_ms").max()
-        )
-        stays = self._stays.table(extents.hstack(kept)).with_columns(since_ms=-np.inf)
-        if self._options.gap_days:
-            stays, events = cut_at_gaps(stays, events, self._options.gap_days)
-        events = self._whereabouts.place(events.select("stay", "time_ms", "available_ms"), stays)
-        stays, outcome = self._stays.with_outcomes(stays.drop("record", "since_ms"))
-        for name in self._options.keep:
-            if fact_name(name) not in stays:
-                raise UnusableError("bad_option", f"there is no column named {name!r}")
-        return Cohort(
-            stays,
-            events,
-            entries.drop("old"),
-            entry_of,
-            np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]),
-            outcome,
-            omissions.largest_first(),
-            omissions.notes,
-            self._values.unknown_codes.most_common(_COMMONEST_CODES),
-        )
+def _cells_of(table: Table, layout: Layout, *roles: str) -> Callable[[], Iterator[pl.Series]]:
+    """A second pass over these columns, for a question that only all of their cells can settle."""
+    columns = [layout.roles[role] for role in roles if role in layout.roles]
+    return lambda: (chunk[column] for chunk in table.chunks(columns) for column in columns)

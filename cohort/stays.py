@@ -7,15 +7,17 @@ import polars as pl
 from chart.clock import HOUR_MS
 from chart.contribution import Outcome
 from chart.errors import UnusableError
-from chart.messages import MAX_AGE
+from cohort.ages import plausible, read_ages, read_births
+from cohort.cells import as_name, as_yes_or_no, is_filled
 from cohort.layout import Layout
 from cohort.omissions import Omissions
 from cohort.tables import ROW
-from cohort.times import ORIGIN_MS, Times, is_filled
+from cohort.times import ORIGIN_MS, Times
 from cohort.visits import YEAR_MS
 
 LABEL_LEAD_HOURS = 6  # PhysioNet's label turns to 1 this long before onset
 
+_AGES_APART = 5  # years, beyond which two ages are two people
 _SEXES = {
     "f": "female",
     "female": "female",
@@ -25,51 +27,27 @@ _SEXES = {
     "other": "other",
 }
 _PHYSIONET_SEXES = {"0": "female", "1": "male"}
-_YES_OR_NO = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(
-    ["0", "false", "no", "n", "f"], False
-)
 _FACTS = {
     "age": pl.Float64,
     "sex": pl.String,
     "onset_ms": pl.Int64,
     "labelled_ms": pl.Int64,  # the onset that a row's SepsisLabel implies
+    "place": pl.String,  # of an onset, in words
     "sepsis": pl.Boolean,
+    "patient_id": pl.String,
     "start_ms": pl.Int64,
     "born_ms": pl.Int64,
 }
 
 
-def as_text(column: pl.Series) -> pl.Series:
-    """A column of names. A spreadsheet's 1001.0 is 1001, and a blank is null."""
-    if column.dtype.is_float():
-        column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    text = column.cast(pl.String).str.strip_chars()
-    return text.set(text == "", None)
-
-
-def as_name(column: pl.Series) -> pl.Series:
-    """As `as_text`, and a word for nothing, such as NULL, is null too."""
-    text = as_text(column)
-    return text.set(~is_filled(text), None)
-
-
 class Stays:
     def __init__(self, omissions: Omissions, by_visit: bool) -> None:
         """`by_visit` says that an id may cover several visits, each with its own diagnosis."""
-        self.numbers: dict[str, int] = {}
         self._by_visit = by_visit
         self._outcomes: set[Outcome] = set()
         self._has_onsets = False  # which then overrule any SepsisLabel
         self._omissions = omissions
         self._facts = [pl.DataFrame(schema={"stay": pl.UInt32, "time_ms": pl.Int64, **_FACTS})]
-
-    def number(self, ids: pl.Series, add: bool = True) -> pl.Series:
-        """Each id's number; null for a missing one, or for a new one unless `add`."""
-        known, distinct = self.numbers, ids.drop_nulls().unique(maintain_order=True)
-        numbers = [known.setdefault(i, len(known)) if add else known.get(i) for i in distinct]
-        return ids.replace_strict(
-            distinct, pl.Series(numbers, dtype=pl.UInt32), default=None, return_dtype=pl.UInt32
-        )
 
     def learn(
         self,
@@ -98,13 +76,12 @@ class Stays:
             )
             .agg(pl.col("time_ms", ROW).min())
         )
-        facts = {name: as_text(found[name]) for name in layout.facts if name != "onset"}
+        facts = {name: as_name(found[name]) for name in layout.facts if name != "onset"}
         if "age" in facts:
-            age = facts["age"].str.extract(r"^>?=?\s*(\d+([.,]\d+)?)\s*(\+|y.*)?$")
-            age = age.str.replace(",", ".").cast(pl.Float64, strict=False)
-            facts["age"] = self._noting_loss(
-                found["age"], age.set(age > MAX_AGE, None), "an age in years"
-            )
+            facts["age"] = self._noting_loss(found["age"], read_ages(facts["age"]), "an age")
+        if facts.pop("birth_date", None) is not None:
+            born_ms = read_births(found["birth_date"])
+            facts["born_ms"] = self._noting_loss(found["birth_date"], born_ms, "a full date")
         if "sex" in facts:
             sexes = _SEXES | (_PHYSIONET_SEXES if layout.is_physionet else {})
             word = facts["sex"].str.to_lowercase().str.strip_suffix(".0")
@@ -112,8 +89,10 @@ class Stays:
             facts["sex"] = self._noting_loss(found["sex"], sex, "female, male or other")
         if "onset" in layout.facts:
             onset = times.read(found["onset"].alias(layout.facts["onset"]))
-            _refuse(found, "onset", onset, "a time (see --time-format)", locate)
-            facts["onset_ms"] = onset
+            wanted = "a time (see --time-format), or is a placeholder date"
+            _refuse(found, "onset", onset, wanted, locate)
+            rows = found[ROW].set(onset.is_null(), None)
+            facts["onset_ms"], facts["place"] = onset, rows.map_elements(locate, pl.String)
         if "sepsis" in facts:
             facts["sepsis"] = _yes_or_no(found, "sepsis", locate)
         if facts.pop("SepsisLabel", None) is not None:
@@ -136,9 +115,48 @@ class Stays:
         born = pl.when(code == "meds_birth").then("time_ms")
         self._facts.append(facts.select("stay", sex=sex, born_ms=born))
 
+    def onsets(self) -> pl.DataFrame:
+        """The stay, onset_ms and place of each onset that a file states."""
+        return self._all_facts().select("stay", "onset_ms", "place").drop_nulls()
+
+    def pooled(self, ids: pl.Series) -> pl.Series:
+        """The numbers of the ids that cover several people, as a 0 for "not known" does."""
+        years = (pl.max("time_ms") - pl.min("time_ms")).fill_null(0) / YEAR_MS
+        signs = (
+            self._all_facts()
+            .group_by("stay")
+            .agg(
+                patients=pl.col("patient_id").drop_nulls().n_unique() > 1,
+                sexes=pl.col("sex").drop_nulls().n_unique() > 1,
+                ages=(pl.max("age") - pl.min("age") > years + _AGES_APART).fill_null(False),
+            )
+        )
+        signs = signs.filter(pl.any_horizontal("patients", "sexes", "ages"))
+        own = ids.gather(signs["stay"])
+        placeholder = own.str.contains(r"^(0+|-\d+|9{3,})$")
+        if (own.str.contains(r"^\d{3,}0{4}$") & ~placeholder).any():
+            raise UnusableError(
+                "bad_id",
+                "an id that ends in zeros covers several patients, so a spreadsheet seems to have"
+                " rounded the ids. Export them again, as text",
+            )
+        certain = placeholder | (
+            signs.select(pl.sum_horizontal("patients", "sexes", "ages")).to_series() > 1
+        )
+        if doubtful := (~certain).sum():
+            self._omissions.note(
+                f"Some stays ({doubtful:,}) have two patient ids, sexes or ages. The first is used;"
+                " check that each id is one patient's."
+            )
+        return signs["stay"].filter(certain)
+
+    def _all_facts(self) -> pl.DataFrame:
+        self._facts = [pl.concat(self._facts, how="diagonal_relaxed")]
+        return self._facts[0]
+
     def table(self, kept: pl.DataFrame) -> pl.DataFrame:
         """The facts of the stays in `kept`: old (their number so far), first_ms and end_ms."""
-        facts = pl.concat(self._facts, how="diagonal_relaxed").sort("time_ms", maintain_order=True)
+        facts = self._all_facts().drop("place", "patient_id").sort("time_ms", maintain_order=True)
         if not self._has_onsets:
             facts = facts.with_columns(onset_ms=pl.col("labelled_ms").min().over("stay"))
         others = facts.drop("stay", "time_ms", "onset_ms", "labelled_ms", "sepsis").columns
@@ -149,7 +167,7 @@ class Stays:
             diagnoses=pl.col("time_ms").filter("sepsis").drop_nulls(),  # of the rows that say so
         )
         start = pl.min_horizontal("start_ms", "first_ms")
-        years = ((start - pl.col("born_ms")) / YEAR_MS).floor().clip(0, MAX_AGE)
+        years = plausible(((start - pl.col("born_ms")) / YEAR_MS).floor())
         return (
             kept.join(by_stay, on="old", how="left", maintain_order="left")
             .with_columns(start_ms=start, age=pl.coalesce("age", years))
@@ -157,14 +175,21 @@ class Stays:
             .rename({"old": "record"})
         )
 
-    def with_outcomes(self, stays: pl.DataFrame) -> tuple[pl.DataFrame, Outcome | None]:
-        """Settle each stay's onset_ms and sepsis, and what the cohort as a whole can tell."""
+    def with_outcomes(
+        self, stays: pl.DataFrame, timed: bool
+    ) -> tuple[pl.DataFrame, Outcome | None]:
+        """Settle each stay's onset_ms and sepsis, and what the cohort as a whole can tell.
+
+        Unless the values are `timed`, an onset says only that there was sepsis.
+        """
         if (stays["onsets"].list.len() > 1).any():
             self._omissions.note("Where a stay has several onsets, the earliest is used.")
         onset_ms = stays["onsets"].list.min()
         diagnosed = stays["sepsis"].fill_null(False)
+        if not timed:
+            diagnosed, onset_ms = diagnosed | onset_ms.is_not_null(), onset_ms.clear(len(stays))
         outcome: Outcome | None = None
-        if "onset" in self._outcomes and (onset_ms.count() or not diagnosed.any()):
+        if timed and "onset" in self._outcomes and (onset_ms.count() or not diagnosed.any()):
             outcome = "onset"
         elif self._outcomes:
             outcome = "diagnosis"
@@ -179,8 +204,7 @@ class Stays:
 
 
 def _yes_or_no(found: pl.DataFrame, name: str, locate: Callable[[int], str]) -> pl.Series:
-    words = as_text(found[name]).str.to_lowercase().str.replace(r"[.,]0+$", "")
-    said = words.replace_strict(_YES_OR_NO, default=None, return_dtype=pl.Boolean)
+    said = as_yes_or_no(found[name])
     _refuse(found, name, said, "0 or 1, true or false, or yes or no", locate)
     return said
 

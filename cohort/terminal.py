@@ -22,10 +22,12 @@ def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def tell_what_was_left_out(cohort: Cohort) -> None:
-    for entry in cohort.left_out[:_LISTED]:
+    # A file counts as one, however much is in it.
+    listed = [e for n, e in enumerate(cohort.left_out) if n < _LISTED or e.what == "files"]
+    for entry in listed:
         place = f" (first: {entry.first})" if entry.first else ""
         errors.print(f"Left out {entry.amount}: {entry.reason}{place}.")
-    if len(cohort.left_out) > _LISTED:
-        errors.print(f"Left out more, for {len(cohort.left_out) - _LISTED} rarer reasons.")
+    if len(cohort.left_out) > len(listed):
+        errors.print(f"Left out more, for {len(cohort.left_out) - len(listed)} rarer reasons.")
     for note in cohort.notes:
         errors.print(note)

@@ -7,9 +7,9 @@ import polars as pl
 
 from chart.events import DEFAULT_SETTING, CareSetting
 from chart.messages import MAX_TEXT_LENGTH
+from cohort.cells import as_name, as_word
 from cohort.layout import Layout
 from cohort.omissions import Omissions
-from cohort.stays import as_name
 from cohort.tables import ROW
 
 SETTING = pl.Enum(get_args(CareSetting))
@@ -66,7 +66,7 @@ class Whereabouts:
     def _settings(
         self, chunk: pl.DataFrame, column: str, locate: Callable[[int], str]
     ) -> pl.Series:
-        words = as_name(chunk[column]).str.to_lowercase().str.replace_all(r"[\W_]", "")
+        words = as_word(chunk[column])
         settings = words.replace_strict(_SETTINGS, default=None, return_dtype=SETTING)
         unknown = words.is_not_null() & settings.is_null()
         if unknown.any():

@@ -1,11 +1,13 @@
 """`python -m replay.run`: what the live engine would have done on past stays."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from chart.errors import UnusableError
 from cohort import read_cohort
 from cohort.options import DataArgument, ReadOptions, reads_cohort
 
@@ -24,6 +26,13 @@ def main(
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("replay-out"),
     by: Annotated[
         list[str] | None, typer.Option(help="Also give results by this column.", metavar="COLUMN")
+    ] = None,
+    score: Annotated[
+        str | None,
+        typer.Option(help="The column or code of your present score, to compare.", metavar="NAME"),
+    ] = None,
+    score_cutoff: Annotated[
+        float | None, typer.Option(help="The value at which your present score alerts.")
     ] = None,
     policy: Annotated[
         Path | None, typer.Option(help="Your site's policy file.", envvar="SEPSIS_POLICY")
@@ -52,10 +61,13 @@ def main(
     ] = None,
 ) -> None:
     """Score past stays with the live engine: what it caught, how early and at what cost."""
-    cohort = read_cohort(data, replace(reading, keep=tuple(by or ())))
+    if score_cutoff is not None and not (score and math.isfinite(score_cutoff)):
+        raise UnusableError("bad_option", "--score-cutoff takes a number, and needs --score")
+    cohort = read_cohort(data, replace(reading, keep=tuple(by or ()), score=score))
 
     from cohort.terminal import progress, tell_what_was_left_out
     from replay import results
+    from replay.evaluation.evaluation import SiteScore
     from replay.evaluation.summary import summarise
     from replay.processes import Pool, default_jobs
     from replay.runner import replay
@@ -77,7 +89,8 @@ def main(
     with progress("Scoring", len(cohort.events)) as advance:
         replayed = replay(cohort, engine, advance, Pool(others, trial.open) if others else None)
     results.write_scores(out, cohort, replayed)
-    summary = summarise(cohort, replayed, engine, model is None)
+    site_score = SiteScore(score, score_cutoff) if score else None
+    summary = summarise(cohort, replayed, engine, model is None, site_score)
     results.write_summary(out, summary)
     results.show(summary, out)
 

@@ -68,7 +68,7 @@ def test_times_under_options(read, listed, text, options, expected):
 
 
 def test_the_last_row_can_settle_the_order_of_every_date(read, listed, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_BYTES", 50)
+    monkeypatch.setattr(tables, "CHUNK_CHARACTERS", 50)
     cohort = read(with_times(*["01/02/2024 10:00"] * 5, "13/02/2024 10:00"))
     assert [reading[1] for reading in listed(cohort)] == ["2024-02-01 10:00", "2024-02-13 10:00"]
 

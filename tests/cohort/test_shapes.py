@@ -82,7 +82,7 @@ def test_chunks_and_row_order_leave_no_trace(read, listed, monkeypatch):
     ]
     header = "encounter_id,time,code,value\n"
     expected = listed(read(header + "\n".join(rows)))
-    monkeypatch.setattr(tables, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(tables, "CHUNK_CHARACTERS", 300)
     monkeypatch.setattr(grouping, "BLOCK_ROWS", 17)
     rows += rows[:20]
     random.Random(0).shuffle(rows)
@@ -238,7 +238,7 @@ def test_options_name_a_sites_columns(tmp_path, listed):
     ("text", "options", "cause"),
     [
         ("", {}, "empty"),
-        (WIDE.encode("utf-16"), {}, "CSV UTF-8"),
+        (WIDE.encode("utf-16-le"), {}, "--encoding utf-16-le"),
         (b"PAR1 and no more", {}, "damaged"),
         (gzip.compress(WIDE.encode())[:40], {}, "damaged"),
         (WIDE.replace("encounter_id", "who"), {}, "--column encounter_id=NAME"),
@@ -267,7 +267,7 @@ def test_a_refusal_names_the_cause_and_quotes_no_cell(read, text, options, cause
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("note", ['"seen\nby ""night"" team"', "plain"])
 def test_a_large_file_is_cut_between_rows(read, monkeypatch, note, pack):
-    monkeypatch.setattr(tables, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(tables, "CHUNK_CHARACTERS", 100)
     rows = [f"S{i},2024-03-13 10:00,{note},{900 if i == 40 else 80}\n" for i in range(50)]
     cohort = read(pack(("Title\nencounter_id,time,note,HR\n" + "".join(rows)).encode()))
     assert len(cohort.events) == 49

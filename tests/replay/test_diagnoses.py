@@ -4,6 +4,7 @@ from scipy.special import expit
 
 from model.measures import Outcomes
 from model.training.calibrate import calibrate, usual_and_deciles
+from replay.evaluation.evaluation import SiteScore
 from replay.report import wording
 from replay.report.page import render
 from tests.replay.by_hand import CALM, HIGH, summary_of
@@ -78,6 +79,21 @@ def test_a_screen_over_budget_is_left_out_of_the_verdict_and_that_is_said(read_r
     mild = FEVER | {"Temp": 38.5, "Resp": 16}
     rows = visits((12, True, {"HR": HIGH}), (6, False, mild), (6, False, {"HR": CALM}))
     assert "without the screen" in wording.verdicts(summary_of(read_rows(rows)))[0][1]
+
+
+@pytest.mark.parametrize(("cutoff", "shown", "result"), [(50, 50, "unclear"), (None, 70, "better")])
+def test_a_sites_own_score_gets_a_verdict_too(read_rows, cutoff, shown, result):
+    rows = visits(
+        (12, True, {"HR": HIGH, "Index": 50}),
+        (2, False, {"HR": HIGH, "Index": 70}),
+        (1, False, {"HR": CALM, "Index": 50}),
+        (12, False, {"HR": CALM, "Index": 10}),
+        (5, True, {"HR": HIGH}),  # which the score never saw
+    )
+    summary = summary_of(read_rows(rows, score="index"), site_score=SiteScore("index", cutoff))
+    own = summary["verdict"][1]
+    assert (own["score"], own["cases"]) == ("Your index", 12)
+    assert (own["cutoff"], own["result"]) == (shown, result)
 
 
 def test_each_setting_is_judged_by_its_own_threshold(read_rows):

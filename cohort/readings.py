@@ -1,0 +1,102 @@
+"""Picks the cells that hold values out of a long or a wide table, each with its code and unit."""
+
+import polars as pl
+
+from chart import terminology
+from chart.meaning import find_specimen, other_specimen
+from cohort.cells import as_name, as_text, is_filled
+from cohort.codes import Codes
+from cohort.layout import Layout
+from cohort.numbers import Numbers
+from cohort.omissions import Omissions
+from cohort.options import ReadOptions
+from cohort.qualifiers import is_unit, long_values
+from cohort.tables import ROW, SOURCE, Table
+from cohort.values import Values, distinct
+
+_HEAD_ROWS = 3  # a row of units is among a file's first
+
+
+class TableReadings:
+    def __init__(
+        self,
+        table: Table,
+        layout: Layout,
+        options: ReadOptions,
+        codes: Codes,
+        values: Values,
+        omissions: Omissions,
+    ) -> None:
+        self._table, self._layout, self._numbers = table, layout, Numbers(options.decimal)
+        self._codes, self._values, self._omissions = codes, values, omissions
+        self._row_units: dict[str, dict[int, str]] = {}  # column -> source -> unit
+
+    def of(self, chunk: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
+        """ROW and entry of each reading."""
+        if self._layout.is_long:
+            groups = [distinct(self._long(chunk))]
+        else:
+            place = pl.int_range(pl.len()).over(SOURCE)
+            heads = chunk.filter((place < _HEAD_ROWS) & keys["time_ms"].is_null())
+            groups = [self._wide(chunk, heads, column) for column in self._layout.variables]
+        return self._values.encode(groups, self._table, self._numbers)
+
+    def _long(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        roles = self._layout.roles
+        code = as_text(chunk[roles["code"]])
+        scales = [
+            each
+            for each in code.drop_nulls().unique()
+            if (target := self._codes.target(each)) and target.name in terminology.ANSWERS
+        ]
+        value = long_values(chunk, self._layout, code.is_in(scales))
+        unit = as_name(chunk[roles["unit"]]) if "unit" in roles else pl.lit(None, pl.String)
+        cells = self._cells(chunk, value, code=code, unit=unit).drop_nulls("value")
+        return self._from_blood(self._values.known(cells, self._table))
+
+    def _wide(self, chunk: pl.DataFrame, heads: pl.DataFrame, column: str) -> pl.DataFrame:
+        """The `distinct` cells of one column. `heads` are the rows that may be of units."""
+        code, units = pl.lit(column.strip()), {}
+        if unit_column := self._layout.variables[column]:
+            units["unit"] = as_name(chunk[unit_column])
+        stated = heads.select(ROW, SOURCE, unit=as_text(heads[column]).str.strip_chars("()[]"))
+        unit_rows = [row for row in stated.drop_nulls().rows() if is_unit(row[2])]
+        if unit_rows:
+            self._row_units.setdefault(column, {}).update(row[1:] for row in unit_rows)
+        if by_source := self._row_units.get(column):
+            usual = chunk[SOURCE].replace_strict(by_source, default=None, return_dtype=pl.String)
+            units["unit"] = units.get("unit", usual).fill_null(usual)
+        cells = self._cells(chunk, chunk[column], **units)
+        if unit_rows:
+            cells = cells.filter(~pl.col(ROW).is_in([row[0] for row in unit_rows]))
+        if "specimen" in cells:
+            cells = self._from_blood(cells.with_columns(code=code))
+        # Columns that are the same throughout are added last, since grouping by them is slow.
+        found = distinct(cells).with_columns(code=code)
+        return found if units else found.with_columns(unit=pl.lit(None, pl.String))
+
+    def _cells(
+        self, chunk: pl.DataFrame, value: pl.Series, **others: pl.Series | pl.Expr
+    ) -> pl.DataFrame:
+        if column := self._layout.roles.get("specimen"):
+            names = as_name(chunk[column])
+            others["specimen"] = names.set(names.str.contains(r"\d{3}"), None)  # a tube's number
+        value = value.cast(pl.UInt8) if value.dtype == pl.Boolean else value
+        return chunk.select(ROW, value=value, **others)
+
+    def _from_blood(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """Without the values whose specimen is not the one that their variable is measured in."""
+        if "specimen" not in cells:
+            return cells
+        stated = cells.filter(is_filled(cells["value"])).drop_nulls("specimen")
+        wrong = []
+        for code, specimen, rows in (
+            stated.group_by("code", "specimen", maintain_order=True).agg(ROW).rows()
+        ):
+            meaning = self._codes.meaning(code)
+            if meaning and (
+                issue := other_specimen(meaning, find_specimen(self._codes.site, (specimen,)))
+            ):
+                self._omissions.add(len(rows), "values", issue.detail, self._table.locate(rows[0]))
+                wrong += rows
+        return cells.filter(~pl.col(ROW).is_in(wrong))
