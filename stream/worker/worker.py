@@ -147,9 +147,11 @@ class Worker:
         return write
 
     def _check_scorer(self) -> None:
+        scorer = self._processor.engine.scorer
         try:
-            probe(self._processor.engine.scorer)
+            probe(scorer)
         except Exception as error:
+            scorer.reset()  # or the probe's risk would be taken for a patient's
             raise ScorerDownError from error
 
     async def _publish(self, version: bytes, messages: Sequence[Message]) -> None:
