@@ -158,10 +158,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def has_caught_up(self) -> bool:
         """Whether all that is known of has been handed out. A silent broker holds up nothing."""
-        for partition in self.partitions.values():
-            if self.needs_seek or self._backlog.oldest(partition):
-                return False
-            if await self._may_have_more(partition):
+        for each in self.partitions.values():
+            if self.needs_seek or self._backlog.oldest(each) or await self._may_have_more(each):
                 return False
         return not self.needs_seek
 
@@ -170,21 +168,21 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         if self.needs_seek:
             return Progress(0, {}, in_touch=False)
         self._note_asking()
-        lag, in_touch = {}, True
+        lag, in_touch = 0, True
         for name, partition in self.partitions.items():
             oldest = self._backlog.oldest(partition)
             position = oldest.offset if oldest else await self._consumer.position(partition)
-            lag[name] = max(0, (self._consumer.highwater(partition) or 0) - position)
+            lag += (behind := max(0, (self._consumer.highwater(partition) or 0) - position))
             answered_ms = self._consumer.last_poll_timestamp(partition) or 0
             if oldest is not None:
                 self._as_of_ms[name] = min(sent_ms(oldest), now_ms())
                 continue
-            if answered_ms and not lag[name]:  # else it stands, as behind an open transaction
+            if answered_ms and not behind:  # else it stands, as behind an open transaction
                 self._as_of_ms[name] = answered_ms
             in_touch &= now_ms() - max(answered_ms, self._asking_since_ms) <= _SILENT_BROKER_MS
         until_ms = self._last_batch_ms if batch_in_hand else now_ms()
         as_of_ms = {name: min(at, until_ms) for name, at in self._as_of_ms.items()}
-        return Progress(sum(lag.values()), as_of_ms, in_touch)
+        return Progress(lag, as_of_ms, in_touch)
 
     async def commit(self, offsets: Mapping[str, int | None]) -> None:
         """Tell Kafka, for the sake of lag tools. Nothing depends on it."""

@@ -24,14 +24,11 @@ class MemoryStore:
         self._open: dict[str, bool] = {}
 
     def load(self, ids: Collection[str]) -> dict[str, Stored]:
-        return {
-            name: decode(self._states[name], self._histories[name])
-            for name in ids
-            if name in self._states
-        }
+        known = [each for each in ids if each in self._states]
+        return {each: decode(self._states[each], self._histories[each]) for each in known}
 
     def versions(self, ids: Sequence[str]) -> list[bytes]:
-        return [self._states.get(name, b"")[:VERSION_BYTES] for name in ids]
+        return [self._states.get(each, b"")[:VERSION_BYTES] for each in ids]
 
     def write(self, write: Write) -> None:
         for _, state, entry in write.changes:
@@ -40,18 +37,18 @@ class MemoryStore:
         self._open.update(write.listings)
 
     def open_encounters(self) -> list[str]:
-        return [name for name, is_open in list(self._open.items()) if is_open]
+        return [encounter_id for encounter_id, is_open in list(self._open.items()) if is_open]
 
     def states(self, ids: Sequence[str]) -> list[Stored]:
-        return [decode(self._states[name]) for name in ids if name in self._states]
+        return [decode(self._states[each]) for each in ids if each in self._states]
 
     def history_lengths(self, ids: Sequence[str]) -> list[int]:
-        return [len(self._histories[name]) for name in ids]
+        return [len(self._histories[encounter_id]) for encounter_id in ids]
 
     def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
         return [
-            decode_entries(self._histories[name][span.start : span.stop])
-            for name, span in spans.items()
+            decode_entries(self._histories[encounter_id][span.start : span.stop])
+            for encounter_id, span in spans.items()
         ]
 
     def rejections(self) -> list[Rejection]:

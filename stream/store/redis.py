@@ -124,19 +124,19 @@ class RedisStore(WorkerView):
             yield "PEXPIRE", key, DAY_MS
         for _, state, _ in write.changes:
             if state.status != "active":
-                name, days = state.encounter_id, self._settings.discharged_days
-                yield "EXPIRE", self._key("history", name), expiry_seconds(days)
+                encounter_id, days = state.encounter_id, self._settings.discharged_days
+                yield "EXPIRE", self._key("history", encounter_id), expiry_seconds(days)
                 days = max(days, self._settings.marker_days)
-                yield "EXPIRE", self._key("encounter", name), expiry_seconds(days)
+                yield "EXPIRE", self._key("encounter", encounter_id), expiry_seconds(days)
 
         # A member's score is its expiry. The worker lists an encounter anew once a day.
         now, keep_seconds = now_ms() // 1000, expiry_seconds(self._settings.idle_days + 1)
         key, scored = self.prefix + "open", []
-        for name, is_open in write.listings.items():
+        for encounter_id, is_open in write.listings.items():
             if is_open:
-                scored += [str(now + keep_seconds), name]
+                scored += [str(now + keep_seconds), encounter_id]
             else:
-                yield "ZREM", key, name
+                yield "ZREM", key, encounter_id
         for start in range(0, len(scored), _WORDS_A_COMMAND):
             yield "ZADD", key, *scored[start : start + _WORDS_A_COMMAND]
         if scored:
@@ -172,7 +172,7 @@ class RedisStore(WorkerView):
         if self.client.get(self.prefix + "layout") not in (None, b"%d" % LAYOUT_VERSION):
             raise StoreUnavailableError("Redis holds another layout")
         listed = self.client.zrangebyscore(self.prefix + "open", now_ms() // 1000, "+inf")
-        return [name.decode() for name in listed]
+        return [encounter_id.decode() for encounter_id in listed]
 
     @reaching_redis()
     def states(self, ids: Sequence[str]) -> list[Stored]:
@@ -181,15 +181,15 @@ class RedisStore(WorkerView):
     @reaching_redis()
     def history_lengths(self, ids: Sequence[str]) -> list[int]:
         pipeline = self.client.pipeline(transaction=False)
-        for name in ids:
-            pipeline.llen(self._key("history", name))
+        for encounter_id in ids:
+            pipeline.llen(self._key("history", encounter_id))
         return list(pipeline.execute())
 
     @reaching_redis()
     def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
         pipeline = self.client.pipeline(transaction=False)
-        for name, span in spans.items():
-            pipeline.lrange(self._key("history", name), span.start, span.stop - 1)
+        for encounter_id, span in spans.items():
+            pipeline.lrange(self._key("history", encounter_id), span.start, span.stop - 1)
         return [decode_entries(entries) for entries in pipeline.execute()]
 
     @reaching_redis()
@@ -197,5 +197,5 @@ class RedisStore(WorkerView):
         stored = self.client.zrangebyscore(self.prefix + "rejections", now_ms() - DAY_MS, "+inf")
         return list(map(_decode_rejection, stored))
 
-    def _key(self, kind: str, name: str) -> str:
-        return f"{self.prefix}{kind}:{name}"
+    def _key(self, kind: str, encounter_id: str) -> str:
+        return f"{self.prefix}{kind}:{encounter_id}"

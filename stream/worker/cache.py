@@ -43,14 +43,10 @@ class EncounterCache:
     def resume(self, published: Mapping[str, Sequence[Alert]]) -> None:
         """Keep what the store still agrees with. Catch up with `published` where it lags behind."""
         self._published = published
-        self.drop(
-            [
-                name
-                for name, item in self._held.items()
-                if name in published
-                and published[name][-1].sequence > item.encounter.state.alert_count
-            ]
-        )
+        for encounter_id, alerts in published.items():
+            item = self._held.get(encounter_id)
+            if item and alerts[-1].sequence > item.encounter.state.alert_count:
+                self.drop([encounter_id])
         self._drop_outdated(list(self._held))
 
     def fetch(self, ids: Collection[str], verify: bool = False) -> dict[str, CacheEntry]:
@@ -58,25 +54,20 @@ class EncounterCache:
         held, found = self._held, {}
         while ids:
             if verify:
-                self._drop_outdated([name for name in ids if name in held])
-            missing = [name for name in ids if name not in held]
-            for start in range(0, len(missing), _LOADED_AT_ONCE):
-                names = missing[start : start + _LOADED_AT_ONCE]
-                stored = self._store.load(names)
-                self.loads += len(stored)
-                held.update((name, self._restore(name, stored.get(name))) for name in names)
+                self._drop_outdated([each for each in ids if each in held])
+            self._load([each for each in ids if each not in held])
             survivors = set()
-            for name in ids:
-                held.move_to_end(name)
-                found[name] = item = held[name]
+            for encounter_id in ids:
+                held.move_to_end(encounter_id)
+                found[encounter_id] = item = held[encounter_id]
                 if into := item.encounter.state.merged_into:
                     survivors.add(into)
             ids = survivors.difference(found)
         return found
 
     def drop(self, ids: Collection[str]) -> None:
-        for name in ids:
-            if item := self._held.pop(name, None):
+        for encounter_id in ids:
+            if item := self._held.pop(encounter_id, None):
                 self._chart_bytes -= item.size_bytes
                 self._engine.release(item.encounter)
 
@@ -93,12 +84,18 @@ class EncounterCache:
 
     def _drop_outdated(self, ids: list[str]) -> None:
         versions = zip(ids, self._store.versions(ids), strict=True)
-        self.drop([name for name, version in versions if version != self._held[name].version])
+        self.drop([each for each, version in versions if version != self._held[each].version])
 
-    def _restore(self, name: str, stored: Stored | None) -> CacheEntry:
-        version, state, entries, event_count = stored or (NO_VERSION, EncounterState(name), [], 0)
+    def _load(self, ids: list[str]) -> None:
+        for start in range(0, len(ids), _LOADED_AT_ONCE):
+            stored = self._store.load(some := ids[start : start + _LOADED_AT_ONCE])
+            self.loads += len(stored)
+            self._held.update((each, self._restore(each, stored.get(each))) for each in some)
+
+    def _restore(self, encounter_id: str, stored: Stored | None) -> CacheEntry:
+        version, state, entries, count = stored or (NO_VERSION, EncounterState(encounter_id), [], 0)
         encounter = Encounter(state, (event for entry in entries for event in entry.events))
         if not encounter.chart.timeline:  # a marker outlives its history
             state.score = state.measured_ms = None
-        adopted = state.adopt(self._published.get(name, ())) or ()
-        return CacheEntry(encounter, version, event_count, adopted=adopted)
+        adopted = state.adopt(self._published.get(encounter_id, ())) or ()
+        return CacheEntry(encounter, version, count, adopted=adopted)

@@ -66,20 +66,20 @@ class BatchProcessor:
         today, model, policy = time_ms // DAY_MS, self.engine.model_name, self.engine.site.name
         entries: dict[str, Entry] = {}
         for event, risk in zip(result.history, result.risks, strict=True):
-            name = event.encounter_id
-            if (entry := entries.get(name)) is not None:
+            encounter_id = event.encounter_id
+            if (entry := entries.get(encounter_id)) is not None:
                 entry.events.append(event)
                 entry.risks.append(risk)
                 continue
-            item = held[name]
+            item = held[encounter_id]
             state = item.encounter.state
-            entries[name] = entry = Entry(
+            entries[encounter_id] = entry = Entry(
                 model, [event], [risk], [*item.adopted], item.event_count, policy
             )
             item.adopted = ()
             write.changes.append(Change(item.version, state, entry))
             if (day := today if state.status == "active" else None) != item.listed_day:
-                write.listings[name], item.listed_day = day is not None, day
+                write.listings[encounter_id], item.listed_day = day is not None, day
         for alert in result.alerts:
             alert.emitted_at = to_datetime(time_ms)
             entries[alert.encounter_id].alerts.append(alert)
@@ -91,6 +91,6 @@ def _of_known_encounters(
     events: Sequence[InputEvent], held: dict[str, CacheEntry]
 ) -> list[InputEvent]:
     """An answer about a stay that has expired must not open it anew."""
-    known = {name for name, item in held.items() if item.version}
+    known = {encounter_id for encounter_id, item in held.items() if item.version}
     known.update(event.encounter_id for event in events if type(event) is not NotSepsisEvent)
     return [event for event in events if event.encounter_id in known]

@@ -204,7 +204,7 @@ class Worker:
                 log.warning("foreign_message_on_alerts_topic", offset=record.offset)
             else:
                 alerts[alert.encounter_id][alert.sequence] = alert
-        return {name: [found[n] for n in sorted(found)] for name, found in alerts.items()}
+        return {each: [found[n] for n in sorted(found)] for each, found in alerts.items()}
 
     def _is_feed(self, partition: str) -> bool:
         return partition.rpartition(":")[0] != self._settings.topic("actions")
