@@ -21,6 +21,7 @@ _DISMISSAL_MS = 24 * HOUR_MS
 # into messages. Blood takes a little longer to draw.
 _SAME_SET_MS = 5 * MINUTE_MS
 _SAME_DRAW_MS = 30 * MINUTE_MS
+_DRIFT = 0.5  # of severity: a vital sign that was borderline crosses its limit by chance
 _LEVELS = (None, "sepsis", "shock")
 _CIRCULATION = ("pressure", "lactate")
 
@@ -63,6 +64,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     scale: str | None = None  # the model and setting of that risk; None if from an older release
     level: ScreenLevel | None = None
     organs: dict[str, float | None] = {}  # with their severity, where it is known
+    borderline: dict[str, float] = {}  # organs that were just short of failing, likewise
     # What it rests on, to be judged again if readings are withdrawn.
     raised_on: Grounds | None = None
     last_met: Grounds | None = None
@@ -117,13 +119,16 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     def note_no_news(self, evidence: Evidence, policy: Policy) -> None:
         """Add to the known picture what only completes it."""
-        if not self.open or self.paged_ms is None:
-            return
-        if evidence.time_ms <= self.paged_ms + _SAME_SET_MS:
+        if self.is_being_paged(evidence):
             self.take_as_paged(evidence.risk, evidence.finding, policy)
-        elif evidence.finding:
-            known = {organ: value for organ, value in self.organs.items() if value is not None}
-            self.organs = {**self.organs, **evidence.finding.organs, **known}
+        elif self.open and evidence.finding:
+            for organ, severity in evidence.finding.organs.items():
+                if self.organs.get(organ) is None and not self._has_only_drifted(organ, severity):
+                    self.organs[organ] = severity
+
+    def is_being_paged(self, evidence: Evidence) -> bool:
+        """Whether these readings belong to the assessment that the newest page was for."""
+        return self.open and evidence.time_ms <= (self.paged_ms or 0) + _SAME_SET_MS
 
     def take_as_paged(self, risk: float, finding: Finding | None, policy: Policy) -> None:
         self.paged_risk = max(self.paged_risk, risk, policy.upper)
@@ -209,7 +214,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         if finding.level == "shock" and self.level != "shock":
             return True
         for met in finding.criteria:
-            if met.organ is None:
+            if met.organ is None or self._has_only_drifted(met.organ, met.severity):
                 continue
             is_test = not VARIABLES[met.reading.variable].bedside
             if self.level is None and (is_test or finding.time_ms > paged_ms + _SAME_SET_MS):
@@ -221,6 +226,9 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
             if (known := self.organs[met.organ]) is not None and met.severity >= known + 1:
                 return True
         return False
+
+    def _has_only_drifted(self, organ: str, severity: float) -> bool:
+        return self.open and organ in self.borderline and severity < self.borderline[organ] + _DRIFT
 
     def _has_climbed(self, time_ms: int, risk: float, policy: Policy) -> bool:
         """A steep climb pages at once; a lesser one has to outlast the wait after a page."""

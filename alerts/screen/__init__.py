@@ -1,7 +1,7 @@
 """The sepsis screen: published rules over a chart's latest values. See docs/screen.md."""
 
 from alerts.screen.levels import LEVELS_BY_SETTING, LOOK_BACK_MS, Finding, screen, still_failing
-from alerts.screen.organs import Criterion, Organ
+from alerts.screen.organs import Criterion, Organ, borderline
 
 __all__ = [
     "LEVELS_BY_SETTING",
@@ -9,6 +9,7 @@ __all__ = [
     "Criterion",
     "Finding",
     "Organ",
+    "borderline",
     "screen",
     "still_failing",
 ]

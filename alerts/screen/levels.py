@@ -14,6 +14,7 @@ from alerts.screen.organs import (
     PRESSURE,
     SBP,
     TESTS,
+    WINDOW_MS,
     Criterion,
     Organ,
     abnormal,
@@ -36,7 +37,6 @@ LEVELS_BY_SETTING: dict[CareSetting, tuple[ScreenLevel, ...]] = {
 RESP, TEMP, WBC, NEUTROPHILS = (BY_NAME[name].id for name in ("Resp", "Temp", "WBC", "Neutrophils"))
 LOOK_BACK_MS = 8 * DAY_MS  # no reading further back than this makes a difference
 
-_WINDOW_MS = 6 * HOUR_MS
 _LATE_TEST_MS = 12 * HOUR_MS  # a result this old still counts with the signs of its own time
 _AROUND_DRAW_MS = 30 * MINUTE_MS  # on arrival, blood is often drawn before vital signs are charted
 _COLD, _FEVER = SIRS_TEMPERATURES
@@ -114,7 +114,7 @@ def still_failing(
     for rule, reading in abnormal(timeline, paged_rules, now_ms - DAY_MS):
         if has_sign or (rule in BEDSIDE and rule.severity(reading.value) >= 1):
             return True
-    bedside = abnormal(timeline, BEDSIDE, now_ms - _WINDOW_MS)
+    bedside = abnormal(timeline, BEDSIDE, now_ms - WINDOW_MS)
     return "sepsis" in levels and any(if_new(timeline, *found) for found in bedside)
 
 
@@ -123,7 +123,7 @@ def _failing_with_signs(
 ) -> tuple[dict[Organ, Criterion], list[Reading]]:
     """The newly failing organs that go with signs of inflammation, and those signs."""
     now_ms = timeline.newest_ms or 0
-    since_ms = now_ms - _WINDOW_MS
+    since_ms = now_ms - WINDOW_MS
     tests, bedside = (PERFUSION, PRESSURE) if shock_only else (TESTS, BEDSIDE)
     suspects = abnormal(timeline, bedside, since_ms)
     suspects += abnormal(timeline, tests, now_ms - _LATE_TEST_MS if late else since_ms)
@@ -173,7 +173,7 @@ def _signs(timeline: Timeline, time_ms: int) -> list[Reading]:
     for variable, low, high in _NO_SIGN:
         if is_now and low <= timeline.latest_values[variable] <= high:
             continue
-        reading = timeline.latest(variable, time_ms - _WINDOW_MS, None if is_now else time_ms)
+        reading = timeline.latest(variable, time_ms - WINDOW_MS, None if is_now else time_ms)
         if reading and not low <= reading.value <= high:
             signs.append(reading)
     return signs
@@ -203,4 +203,4 @@ def _is_shock(
     if setting == "icu" and lactate is None and not timeline.latest_values[SBP] < _COLLAPSED_SBP:
         return False  # sedation alone keeps many a pressure low there
     time_ms = pressure.reading.time_ms
-    return was_low_pressure(timeline, time_ms - _WINDOW_MS, time_ms - _STAYS_LOW_MS)
+    return was_low_pressure(timeline, time_ms - WINDOW_MS, time_ms - _STAYS_LOW_MS)

@@ -15,6 +15,7 @@ Organ = Literal[
 
 HR, SBP, MAP, DBP, LACTATE = (BY_NAME[name].id for name in ("HR", "SBP", "MAP", "DBP", "Lactate"))
 
+WINDOW_MS = 6 * HOUR_MS  # within which criteria must lie of each other
 HIGH_LACTATE = 2
 _LOW_SBP, _LOW_MAP = 90, 65
 
@@ -130,6 +131,18 @@ def if_new(timeline: Timeline, rule: Rule, reading: Reading) -> Criterion | None
         assert diastolic is not None
         return Criterion(diastolic, rule.organ, severity, mean_pressure=reading.value)
     return Criterion(reading, rule.organ, severity, baseline)
+
+
+def borderline(timeline: Timeline) -> dict[str, float]:
+    """The organs whose vital sign is within its margin of the limit, with its negative severity."""
+    found: dict[str, float] = {}
+    since_ms = (timeline.newest_ms or 0) - WINDOW_MS
+    for rule in BEDSIDE:
+        if not rule.is_score and (reading := _latest(timeline, rule.variable, since_ms)):
+            severity = rule.severity(reading.value)
+            if severity * abs(rule.step) > -rule.margin:
+                found[rule.organ] = max(severity, found.get(rule.organ, severity))
+    return {organ: severity for organ, severity in found.items() if severity <= 0}
 
 
 def may_be_low_pressure(values: Sequence[float]) -> bool:

@@ -11,7 +11,7 @@ from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
 from alerts.episode import Grounds
 from alerts.record import ClearReason
-from alerts.screen import Finding, screen, still_failing
+from alerts.screen import Finding, borderline, screen, still_failing
 from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import NotSepsisEvent
 from chart.timeline import Timeline
@@ -23,7 +23,7 @@ _ADMISSION_SILENCE_HOURS = 6  # after a shorter one, an admission is the same st
 # is likelier to be true, in a patient who is known to be ill.
 _PATIENCE_MS = 75 * MINUTE_MS
 _PATIENCE_WHEN_ILL_MS = 20 * MINUTE_MS
-_LEAP_LOOK_BACK_MS = 12 * HOUR_MS
+_RECENT_MS = 12 * HOUR_MS  # covers what `borderline` and `lone_leap` read
 
 
 def decide(moment: Moment) -> None:
@@ -131,6 +131,8 @@ def page(moment: Moment) -> None:
         moment.send("escalated" if episode.escalated else "raised", time_ms)
         episode.sequence, episode.decided_ms = state.alert_count, moment.received_ms
         episode.paged_late = moment.received_ms - time_ms > OLD_MS
+    if episode.is_being_paged(evidence):
+        episode.borderline = borderline(moment.chart(_RECENT_MS))
     if evidence.meets(policy):
         episode.last_met = moment.grounds
 
@@ -159,7 +161,7 @@ def is_out_of_date(moment: Moment) -> bool:
 
 def may_be_false_reading(moment: Moment) -> bool:
     patience_ms = _PATIENCE_WHEN_ILL_MS if moment.state.episode.open else _PATIENCE_MS
-    leap = lone_leap(moment.chart(_LEAP_LOOK_BACK_MS), patience_ms)
+    leap = lone_leap(moment.chart(_RECENT_MS), patience_ms)
     finding = moment.evidence.finding
     return leap is not None and not any(
         met.organ == "neutropenia"

@@ -73,6 +73,13 @@ def test_a_newly_failing_organ_pages_once(organ):
     assert story(messages) == [("raised", 0), ("escalated", 2)]
 
 
+def test_a_pressure_that_hovers_at_its_limit_is_no_new_organ_until_it_falls():
+    ill = WELL | {"HR": 112, "Resp": 24, "O2Flow": 2, "DBP": 58}
+    pressures = [93, 89, 94, 88, 89, 82]
+    messages = [vitals("A", hour, ill | {"SBP": value}) for hour, value in enumerate(pressures)]
+    assert story(messages) == [("raised", 0), ("escalated", 5)]
+
+
 def test_much_higher_odds_page_after_the_wait_and_a_leap_in_them_at_once():
     higher = FEBRILE | {"HR": 126}
     messages = [vitals("A", 0, FEBRILE), *sets([1, 2, 3], higher)]
