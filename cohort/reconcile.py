@@ -25,12 +25,15 @@ def reconcile(cohort: Cohort, paired_pressures: bool) -> Cohort:
 
     Pressures are not paired where a row sums up an hour, as PhysioNet's do.
     """
+    is_pending = cohort.entries["variable"].is_in(list(PENDING.values())).any()
+    if not (paired_pressures or is_pending):
+        return cohort
     moments, dropped = _Moments(cohort), {}
     if paired_pressures:
         inverted = moments.only_value("DBP") > moments.only_value("SBP")
         dropped[reading.INVERTED_PRESSURE] = moments.find(["SBP", "DBP"], inverted)
     entries, entry_of = cohort.entries, cohort.entry_of
-    if entries["variable"].is_in(list(PENDING.values())).any():
+    if is_pending:
         # Three runs of entries: as read at the bedside, as SaO2, and the coma scores from 0 up.
         at_bedside = {IDS[OXYGEN_SATURATION]: IDS["O2Sat"], IDS[BODY_TEMPERATURE]: IDS["Temp"]}
         runs = [

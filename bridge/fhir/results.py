@@ -105,22 +105,24 @@ class ResultReader:
             raise UnusableError("bad_status", "Observation.status is not a known status")
         if any(_STATUSES.get(holder.status) == "retracted" for _, holder in lineage[1:]):
             status = "retracted"
-        if self._is_about_another(lineage):
+        if any(held.focus for _, held in lineage) and self._is_about_another(lineage):
             detail = "its focus is not the patient, as for a fetus or a device"
             issues.append(ParseIssue("skipped", "other_focus", detail, "", entry.where))
             return
         specimen = self._specimen(lineage)
         parts = list(self._meanings(result, self._context(lineage, specimen), entry.where))
+        if not parts and result.code:
+            return
         version = self._version(
             entry, result.status == "preliminary", status != "final" or entry.method == "PUT"
         )
-        if status == "retracted" and version and (parts or not result.code):
+        if status == "retracted" and version:
             written = next((held.effective for _, held in lineage if held.effective), None)
             time_ms = self._clock.try_read(written) or self._clock.try_read(result.issued)
             self.retract(entry, self._subject(lineage), time_ms)
             return
-        issued_ms = self._issued(lineage) if parts and (version or status != "final") else None
-        version = version and version._replace(issued_ms=issued_ms)
+        issued_ms = self._issued(lineage) if version or status != "final" else None
+        version = version._replace(issued_ms=issued_ms) if version and issued_ms else version
         issued = None if issued_ms is None else to_datetime(issued_ms)
         seen = Observation(id=version and version.observation_id, status=status, issued=issued)
         found = []
@@ -156,12 +158,14 @@ class ResultReader:
     ) -> Iterator[tuple[Meaning, Component]]:
         # A panel's own code says nothing once its parts carry the values.
         heading = bool(result.component or result.has_member) and not _has_value(result)
-        whole = self._interpreter.meaning(_codings(result.code), context) if heading else None
-        if isinstance(whole, ParseIssue) and whole.reason == "other_measurement":
-            self._parsed.issues.append(whole._replace(where=where))  # and so are all its parts
-            return
-        # The name of the whole can rule out its parts, as "pulmonary artery pressure" does.
-        title = tuple(Coding("", "", each.display) for each in _codings(result.code) if heading)
+        title: tuple[Coding, ...] = ()
+        if heading:
+            whole = self._interpreter.meaning(codings := _codings(result.code), context)
+            if isinstance(whole, ParseIssue) and whole.reason == "other_measurement":
+                self._parsed.issues.append(whole._replace(where=where))  # so are all its parts
+                return
+            # Its name can rule out its parts too, as "pulmonary artery pressure" does.
+            title = tuple(Coding("", "", each.display) for each in codings)
         for part in result.component if heading else [result, *result.component]:
             meaning = self._interpreter.meaning(_codings(part.code) + title, context)
             if isinstance(meaning, ParseIssue) and part.value_codeable_concept:
@@ -173,7 +177,7 @@ class ResultReader:
 
     def _is_about_another(self, lineage: _Lineage) -> bool:
         foci = [(entry, focus) for entry, held in lineage for focus in held.focus[:MAX_CODINGS]]
-        patient = set(self._subject(lineage).patient) if foci else set()
+        patient = set(self._subject(lineage).patient)
         named = (
             self._entries.named_by(focus, "Patient", entry, quiet=True) for entry, focus in foci
         )
@@ -233,9 +237,10 @@ class ResultReader:
 
     def _specimen_texts(self, lineage: _Lineage, specimen: Specimen | None) -> tuple[str, ...]:
         """The specimen's type, and whatever else is recognised as saying what it is."""
+        if not (references := [held.specimen for _, held in lineage if held.specimen]):
+            return ()
         kind = specimen.type.texts if specimen and specimen.type else ()
         source = specimen and specimen.collection and specimen.collection.body_site
-        references = (held.specimen for _, held in lineage)
         named = next((each for each in references if isinstance(each, Reference)), Reference())
         # A reference's display is often only the sample's number.
         hints = [source.texts if source else (), (named.display[:200],) if named.display else ()]
@@ -267,7 +272,7 @@ def _codings(concept: Concept | None) -> tuple[Coding, ...]:
         for each in concept.coding[:MAX_CODINGS]
         if each.code
     )
-    if not concept.text:
+    if not concept.text or (codings and concept.text[:60] == codings[0].display):
         return codings
     return (
         (*codings, Coding("", "", concept.text[:60])) if codings else (Coding(concept.text[:200]),)

@@ -104,6 +104,8 @@ def split_messages(file: IO[bytes]) -> Iterator[bytes]:
 
 def first(field: str) -> str:
     """The text of a field's first component."""
+    if not field or field.isalnum():
+        return field
     if "^" in field or "~" in field or "&" in field:
         field = field.partition("~")[0].partition("^")[0].partition("&")[0]
     return text_of(field)

@@ -19,9 +19,11 @@ _SEXES: dict[str, Sex] = {"F": "female", "M": "male", "O": "other", "A": "other"
 
 def read_ids(field: str, sender: Sender) -> tuple[Id, ...]:
     """The ids in a CX field, medical record numbers first."""
+    if not field:
+        return ()
     ids: list[Id] = []
     records = 0
-    for repetition in field.split("~")[:MAX_IDS] if field else ():
+    for repetition in field.split("~")[:MAX_IDS]:
         number, _, _, authority, kind = components(repetition, 5)
         namespace, _, universal = authority.partition("&")
         number, namespace, kind = text_of(number), text_of(namespace), kind.strip().upper()
