@@ -1,7 +1,7 @@
 """Clinicians' answers, as they are on the actions topic, and which of them is in force."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,6 +13,8 @@ from chart.events import NotSepsisEvent
 
 LAPSE_HOURS = 12  # about a shift: whoever answered has gone home
 MAX_SNOOZE_MINUTES = 240
+MAX_NAME_LENGTH = 64
+MAX_REASON_LENGTH = 200
 NO_EPISODE = ""  # in an answer that was given before any alert
 
 AnswerKind = Literal["acknowledge", "treating", "snooze", "not_sepsis", "undo"]
@@ -41,6 +43,38 @@ class Answer(Struct, kw_only=True):
         lapses_ms = to_ms(self.time) + LAPSE_HOURS * HOUR_MS
         is_snooze = self.action == "snooze"
         return min(lapses_ms, to_ms(self.until)) if is_snooze and self.until else lapses_ms
+
+
+class Choice(Struct, kw_only=True, forbid_unknown_fields=True):
+    """What a clinician says, on the board or in a paging system."""
+
+    action: AnswerKind
+    minutes: Annotated[int, Meta(ge=1, le=MAX_SNOOZE_MINUTES)] = 60  # of a snooze
+    reason: Annotated[str, Meta(max_length=MAX_REASON_LENGTH)] = ""
+    by: Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] = ""
+
+    def __post_init__(self) -> None:
+        if self.action == "not_sepsis" and not self.reason.strip():
+            raise ValueError('"Not sepsis" needs a reason')
+
+    @property
+    def signed(self) -> str:
+        return " ".join(self.by.split()) or "Someone"
+
+    def answer(
+        self, id: str, episode_id: str, encounter_id: str, sequence: int, by: str, time: datetime
+    ) -> Answer:
+        return Answer(
+            id=id,
+            action=self.action,
+            episode_id=episode_id,
+            encounter_id=encounter_id,
+            sequence=sequence,
+            by=by,
+            time=time,
+            until=time + timedelta(minutes=self.minutes) if self.action == "snooze" else None,
+            reason=" ".join(self.reason.split()) if self.action == "not_sepsis" else None,
+        )
 
 
 def newest_answer(

@@ -1,12 +1,13 @@
 """An alert as FHIR R4: a RiskAssessment for the score, and a Flag for its episode."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from xxhash import xxh3_128_hexdigest
-
 from alerts.record import Alert
+from bridge.facts import Id
+from bridge.paging.pages import digest
 from chart.clock import HOUR_MS, to_datetime, to_ms
 
 _SEPSIS = {
@@ -24,11 +25,14 @@ _URI = re.compile(r"[a-z][a-z0-9+.-]*:\S+")
 _VISITLESS = re.compile(r".+@\d{8}T\d{4}")
 
 
-def transaction(alert: Alert, began: datetime) -> dict[str, Any]:
-    """Each resource is put under an id of ours, so that sending it twice changes nothing."""
-    about = {"subject": _reference("Patient", alert.patient_id)}
+def transaction(alert: Alert, began: datetime, own_ids: Sequence[Id] = ()) -> dict[str, Any]:
+    """Each resource is put under an id of ours, so that sending it twice changes nothing.
+
+    `own_ids` are those that the receiving server has for the patient and the visit.
+    """
+    about = {"subject": _reference("Patient", alert.patient_id, own_ids)}
     if not _VISITLESS.fullmatch(alert.encounter_id):
-        about["encounter"] = _reference("Encounter", alert.encounter_id)
+        about["encounter"] = _reference("Encounter", alert.encounter_id, own_ids)
     over = alert.kind == "cleared"
     flag: dict[str, Any] = {
         "resourceType": "Flag",
@@ -40,8 +44,8 @@ def transaction(alert: Alert, began: datetime) -> dict[str, Any]:
         **about,
     }
     resources = [flag]
-    if alert.risk is not None:
-        assessment = _assessment(alert, alert.risk) | about
+    if prediction := _prediction(alert):
+        assessment = _assessment(alert, prediction) | about
         detail = {"reference": f"RiskAssessment/{assessment['id']}"}
         flag["extension"] = [{"url": _FLAG_DETAIL, "valueReference": detail}]
         resources.insert(0, assessment)
@@ -55,18 +59,28 @@ def transaction(alert: Alert, began: datetime) -> dict[str, Any]:
     return {"resourceType": "Bundle", "type": "transaction", "entry": entries}
 
 
-def _assessment(alert: Alert, risk: float) -> dict[str, Any]:
+def _prediction(alert: Alert) -> dict[str, Any] | None:
+    if alert.source == "screen":  # rules are met or not: they give no probability
+        met = f"The screen's criteria for {alert.level} are met"
+        is_met = alert.level and alert.kind != "cleared"
+        return {"outcome": _SEPSIS, "qualitativeRisk": {"text": met}} if is_met else None
+    if alert.risk is None:
+        return None
+    # R4 counts it in percent.
+    prediction = {"outcome": _SEPSIS, "probabilityDecimal": round(100 * alert.risk, 2)}
+    if alert.outcome == "diagnosis":
+        return prediction | {"rationale": "The chance that sepsis is diagnosed in this stay"}
     end = to_datetime(to_ms(alert.time) + alert.horizon_hours * HOUR_MS)
-    prediction = {
-        "outcome": _SEPSIS,
-        "probabilityDecimal": round(100 * risk, 2),  # R4 counts it in percent
-        "whenPeriod": {"start": alert.time, "end": end},
-    }
+    return prediction | {"whenPeriod": {"start": alert.time, "end": end}}
+
+
+def _assessment(alert: Alert, prediction: dict[str, Any]) -> dict[str, Any]:
+    method = "sepsis screen" if alert.source == "screen" else alert.model
     assessment = {
         "resourceType": "RiskAssessment",
         "id": _resource_id(alert.id),
         "status": "final",
-        "method": {"text": f"bedside-sepsis {alert.model}".strip()},
+        "method": {"text": f"bedside-sepsis {method}".strip()},
         "occurrenceDateTime": alert.time,
         "prediction": [prediction],
     }
@@ -75,11 +89,13 @@ def _assessment(alert: Alert, risk: float) -> dict[str, Any]:
 
 
 def _resource_id(own_id: str) -> str:
-    return f"sepsis-{xxh3_128_hexdigest(own_id.encode())}"
+    return f"sepsis-{digest(own_id)}"
 
 
-def _reference(kind: str, name: str | None) -> dict[str, Any]:
+def _reference(kind: str, name: str | None, own_ids: Sequence[Id]) -> dict[str, Any]:
     """Undoes the bridge's naming: `Patient/id`, `authority|number`, or a bare number."""
+    if len(own := {str(known) for known in own_ids if known.namespace == kind}) == 1:
+        return {"reference": own.pop()}
     if not name:
         return {"type": kind, "display": "Not identified by the feed"}
     if literal := re.fullmatch(rf"(?:[^|/]+/)?({kind}/[A-Za-z0-9.-]{{1,64}})", name):

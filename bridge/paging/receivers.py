@@ -7,23 +7,32 @@ import os
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from urllib.parse import urlencode
 
 import msgspec
-from pydantic import AfterValidator, HttpUrl, model_validator
-from xxhash import xxh3_128_hexdigest
+from pydantic import AfterValidator, FilePath, HttpUrl, model_validator
 
+from bridge.facts import Id
 from bridge.paging.fhir import transaction
-from bridge.paging.pages import Page, PageKind
+from bridge.paging.pages import Page, PageKind, digest
 from chart.codemap import Table
 from stream.runtime.listening import is_loopback
 
 _MIN_SECRET_BYTES = 16
-_MAX_SUMMARY = 1024
+_MAX_SUMMARY = 1000  # PagerDuty takes 1,024 characters, and the reference follows it
 _ROUTING_KEY_LENGTH = 32
+_LOCAL_BOARD = "http://127.0.0.1:6066"
 _ALERT_KINDS: tuple[PageKind, ...] = ("raised", "escalated", "cleared")
 
 
-class Request(NamedTuple):
+class Delivery(NamedTuple):
+    page: Page
+    now: datetime
+    tried: Sequence[str] = ()  # ids of the episode's calls that may have reached this receiver
+    known_ids: Sequence[Id] = ()  # all that the bridge has for the patient and the visit
+
+
+class Post(NamedTuple):
     body: bytes
     headers: dict[str, str]
 
@@ -43,11 +52,15 @@ def _secret(name: str) -> str:
     return os.environ[name].strip()
 
 
-def webhook_body(page: Page, now: datetime) -> bytes:
+def reference_to(page_id: str) -> str:
+    """What an answer that comes back is matched by. It is short enough for a page's title."""
+    return digest(page_id)[:12]
+
+
+def webhook_body(page: Page, now: datetime, link: str | None = None) -> bytes:
     """The alert as it is on its topic. A reminder has its own id and kind, and names its alert."""
-    fields = msgspec.to_builtins(page.alert)
     own = {"id": page.id, "kind": page.kind, "alert_id": page.alert.id, "summary": page.text(now)}
-    return msgspec.json.encode(fields | own)
+    return msgspec.json.encode(msgspec.to_builtins(page.alert) | own | {"url": link})
 
 
 class Trial:
@@ -57,17 +70,28 @@ class Trial:
 
 
 class _Remote(Table):
+    final_statuses: ClassVar[tuple[int, ...]] = ()  # after which a request must not be repeated
+    throttled_seconds: ClassVar[float] = 0  # the first pause after a 429 that names none
     url: HttpUrl
     allow_http: bool = False
+    board_url: HttpUrl | None = None
 
     @model_validator(mode="after")
     def _check_url(self) -> Self:
-        local = is_loopback((self.url.host or "").strip("[]"))
-        if self.url.scheme == "http" and not (local or self.allow_http):
+        if self.url.scheme == "http" and not (self._is_local or self.allow_http):
             raise ValueError("the url must be https, unless allow_http = true")
         if self.url.username:
             raise ValueError("the url must hold no credentials")
         return self
+
+    @property
+    def _is_local(self) -> bool:
+        return is_loopback((self.url.host or "").strip("[]"))
+
+    def link(self, **query: str) -> str | None:
+        """To the patient's page. The board's default address is of use only on this machine."""
+        board = str(self.board_url or (_LOCAL_BOARD if self._is_local else "")).rstrip("/")
+        return f"{board}/patient?{urlencode(query)}" if board else None
 
 
 class Webhook(_Remote):
@@ -92,25 +116,32 @@ class Webhook(_Remote):
     def _key(self) -> bytes:
         return base64.b64decode(_secret(self.secret_env).removeprefix("whsec_"), validate=True)
 
-    def requests(self, page: Page, tried: Sequence[str], now: datetime) -> list[Request]:
-        body, sent = webhook_body(page, now), str(int(now.timestamp()))
-        digest = hmac.digest(self._key(), f"{page.id}.{sent}.".encode() + body, "sha256")
+    def signature(self, message_id: str, timestamp: str, body: bytes) -> str:
+        signed = f"{message_id}.{timestamp}.".encode(errors="replace") + body
+        return f"v1,{base64.b64encode(hmac.digest(self._key(), signed, 'sha256')).decode()}"
+
+    def posts(self, delivery: Delivery) -> list[Post]:
+        page, sent = delivery.page, str(int(delivery.now.timestamp()))
+        body = webhook_body(page, delivery.now, self.link(id=page.alert.encounter_id))
         headers = {
             "Content-Type": "application/json",
             "webhook-id": page.id,
             "webhook-timestamp": sent,
-            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+            "webhook-signature": self.signature(page.id, sent, body),
         }
-        return [Request(body, headers)]
+        return [Post(body, headers)]
 
 
 class PagerDuty(_Remote):
     """Events API v2. Each call has its own key: a trigger on an acknowledged one wakes nobody."""
 
     takes: ClassVar[tuple[PageKind, ...]] = (*_ALERT_KINDS, "reminder", "acknowledged")
+    final_statuses: ClassVar[tuple[int, ...]] = (400,)
+    throttled_seconds: ClassVar[float] = 60
     type: Literal["pagerduty"]
     url: HttpUrl = HttpUrl("https://events.pagerduty.com/v2/enqueue")
     routing_key_env: Secret
+    webhook_secret_env: Secret | None = None
     send_identifiers: bool = False
 
     @model_validator(mode="after")
@@ -119,27 +150,47 @@ class PagerDuty(_Remote):
             raise ValueError(f"the routing key must have {_ROUTING_KEY_LENGTH} characters")
         return self
 
-    def requests(self, page: Page, tried: Sequence[str], now: datetime) -> list[Request]:
-        if page.calls_someone:
-            return [self._event("trigger", page.id, payload=self._payload(page, now))]
-        action = "resolve" if page.kind == "cleared" else "acknowledge"
-        return [self._event(action, page_id) for page_id in tried]
+    def signature(self, body: bytes) -> str | None:
+        """Of a webhook that PagerDuty sends to us."""
+        if self.webhook_secret_env is None:
+            return None
+        return f"v1={hmac.digest(_secret(self.webhook_secret_env).encode(), body, 'sha256').hex()}"
 
-    def _event(self, action: str, page_id: str, **rest: Any) -> Request:
+    def posts(self, delivery: Delivery) -> list[Post]:
+        page, alert = delivery.page, delivery.page.alert
+        if not page.calls_someone:
+            action = "resolve" if page.kind == "cleared" else "acknowledge"
+            return [self._event(action, page_id) for page_id in delivery.tried]
+        query = (
+            {"id": alert.encounter_id} if self.send_identifiers else {"episode": alert.episode_id}
+        )
+        link = self.link(**query)
+        links = {"links": [{"href": link, "text": "The patient's page"}]} if link else {}
+        return [self._event("trigger", page.id, payload=self._payload(page, delivery.now), **links)]
+
+    def _event(self, action: str, page_id: str, **rest: Any) -> Post:
         event = {
             "routing_key": _secret(self.routing_key_env),
             "event_action": action,
-            "dedup_key": f"sepsis-{xxh3_128_hexdigest(page_id.encode())}",
+            "dedup_key": f"sepsis-{digest(page_id)}",
         }
-        return Request(msgspec.json.encode(event | rest), {"Content-Type": "application/json"})
+        return Post(msgspec.json.encode(event | rest), {"Content-Type": "application/json"})
 
     def _payload(self, page: Page, now: datetime) -> dict[str, Any]:
         alert = page.alert
-        details = {"kind": page.kind, "alert_id": alert.id, "risk": alert.risk, "bed": alert.bed}
+        details = {
+            "kind": page.kind,
+            "alert_id": alert.id,
+            "source": alert.source,
+            "risk": alert.risk if alert.source == "model" else None,
+            "bed": alert.bed,
+        }
         if self.send_identifiers:
             details |= {"patient_id": alert.patient_id, "encounter_id": alert.encounter_id}
+        # An incident that was made from an event may come back without that event's key.
+        reference = f" [sepsis-{reference_to(page.id)}]" if self.webhook_secret_env else ""
         payload = {
-            "summary": page.text(now)[:_MAX_SUMMARY],
+            "summary": page.text(now)[:_MAX_SUMMARY] + reference,
             "source": "bedside-sepsis",
             "severity": "critical",
             "timestamp": alert.time,
@@ -155,16 +206,19 @@ class FhirServer(_Remote):
     takes: ClassVar[tuple[PageKind, ...]] = _ALERT_KINDS
     type: Literal["fhir"]
     token_env: Secret | None = None
+    token_file: FilePath | None = None  # read for each request, so that it can be renewed
 
-    def requests(self, page: Page, tried: Sequence[str], now: datetime) -> list[Request]:
+    def posts(self, delivery: Delivery) -> list[Post]:
         headers = {"Content-Type": "application/fhir+json", "Accept": "application/fhir+json"}
-        if self.token_env:
+        if self.token_file:
+            headers["Authorization"] = f"Bearer {self.token_file.read_text('utf-8-sig').strip()}"
+        elif self.token_env:
             headers["Authorization"] = f"Bearer {_secret(self.token_env)}"
-        return [
-            Request(
-                msgspec.json.encode(transaction(page.alert, page.began or page.alert.time)), headers
-            )
-        ]
+        alert, base = delivery.page.alert, str(self.url).rstrip("/")
+        # A resource's id means something only on the server that gave it.
+        own = [i for i in delivery.known_ids if i.logical and i.universal.rstrip("/") in (base, "")]
+        bundle = transaction(alert, delivery.page.began or alert.time, own)
+        return [Post(msgspec.json.encode(bundle), headers)]
 
 
 Remote = Webhook | PagerDuty | FhirServer

@@ -3,20 +3,29 @@
 import secrets
 import sys
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
-from bridge.paging.episodes import PagedEpisode
+from alerts.answers import Answer
+from alerts.record import Alert
+from alerts.site import fold_ward
+from bridge.facts import Id
+from bridge.identity.records import Patient, Visit
+from bridge.identity.store import IdentityStore
+from bridge.paging.episodes import PagedEpisode, ReceiverQueue
 from chart.clock import expiry_seconds
 from stream.runtime.errors import StoreUnavailableError
-from stream.runtime.redis import check_format, reaching_redis
+from stream.runtime.redis import check_format, reaching_redis, redis_client
 from stream.runtime.settings import Settings
+from stream.runtime.small_writes import OUTLIVE_FULL_REDIS, write_small
 from stream.runtime.worker_view import WorkerView
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LEASE_MS = 5000
 MAX_TRIAL_PAGES = 100_000
+_CALL_SECONDS = expiry_seconds(7)
 
 _CLAIM = """
 if not redis.call('SET', KEYS[2], ARGV[1], 'NX', 'PX', ARGV[2]) then
@@ -41,7 +50,47 @@ _RELEASE = "if redis.call('GET', KEYS[2]) == ARGV[1] then redis.call('DEL', KEYS
 _EPISODE, _OFFSET = b"episode:", b"offset:"
 
 encode_episode = msgspec.msgpack.Encoder().encode
-_decode_episode = msgspec.msgpack.Decoder(PagedEpisode).decode
+
+
+class _Format1(NamedTuple):
+    episode_id: str
+    touched_ms: int
+    alert: Alert | None
+    answer: Answer | None
+    treating: bool
+    remind_ms: int | None
+    queues: dict[str, ReceiverQueue]
+    began: datetime | None
+
+
+_decode_either = msgspec.msgpack.Decoder(PagedEpisode | _Format1).decode
+
+
+def _decode_episode(packed: bytes) -> PagedEpisode:
+    """An episode of format 1 is upgraded as it is read, and so needs no step of its own."""
+    old = _decode_either(packed)
+    if not isinstance(old, _Format1):
+        return old
+    is_answered = old.alert and old.answer and old.answer.sequence >= old.alert.sequence
+    return PagedEpisode(
+        old.episode_id,
+        old.touched_ms,
+        old.alert,
+        old.began,
+        answers=[old.answer] if old.answer else [],
+        answer=old.answer if is_answered else None,
+        queues=old.queues,
+        ward=fold_ward((old.alert and old.alert.ward) or ""),
+        called_ms=old.touched_ms,
+    )
+
+
+class Call(NamedTuple):
+    """What an answer to a page is an answer to."""
+
+    episode_id: str
+    encounter_id: str
+    sequence: int
 
 
 class LeaseLostError(Exception):
@@ -58,7 +107,8 @@ class PagerStore:
 
     def __init__(self, settings: Settings) -> None:
         self.worker = WorkerView(settings)
-        self._client = self.worker.client
+        self._identities = IdentityStore(settings)
+        self._client = redis_client(settings)
         self._prefix = f"{settings.namespace}:pager:"
         self._keys = [f"{self._prefix}state", f"{self._prefix}lease"]
         self._seconds = expiry_seconds(settings.marker_days)
@@ -67,7 +117,9 @@ class PagerStore:
     @reaching_redis()
     def claim(self) -> State | None:
         """The state, unless another pager is at work."""
-        check_format(self._client, f"{self._prefix}format", FORMAT_VERSION, self._seconds)
+        if self._client.get(key := f"{self._prefix}format") == b"1":
+            write_small(self._client, ("SET", key, FORMAT_VERSION))
+        check_format(self._client, key, FORMAT_VERSION, self._seconds)
         if not self._run(_CLAIM):
             return None
         state = State({}, {})
@@ -81,8 +133,8 @@ class PagerStore:
     def save(self, episodes: Mapping[str, bytes], offsets: Mapping[str, int]) -> None:
         """Store encoded episodes, deleting those given as empty, and renew the lease."""
         fields: list[bytes | int] = []
-        for name, value in episodes.items():
-            fields += (_EPISODE + name.encode(), value)
+        for episode_id, value in episodes.items():
+            fields += (_EPISODE + episode_id.encode(), value)
         for name, offset in offsets.items():
             fields += (_OFFSET + name.encode(), offset)
         if not self._run(_SAVE, fields):
@@ -93,7 +145,27 @@ class PagerStore:
 
     @reaching_redis()
     def _run(self, script: str, arguments: Iterable[bytes | int] = ()) -> bool:
-        return bool(self._client.eval(script, 2, *self._keys, *self._terms, *arguments))
+        return bool(
+            self._client.eval(OUTLIVE_FULL_REDIS + script, 2, *self._keys, *self._terms, *arguments)
+        )
+
+    @reaching_redis()
+    def note_call(self, receiver: str, reference: str, alert: Alert) -> None:
+        """Under a key of its own, so that a pager that is standing by can take an answer too."""
+        call = msgspec.msgpack.encode(Call(alert.episode_id, alert.encounter_id, alert.sequence))
+        key = f"{self._prefix}call:{receiver}:{reference}"
+        write_small(self._client, ("SET", key, call, "EX", _CALL_SECONDS))
+
+    @reaching_redis()
+    def call(self, receiver: str, reference: str) -> Call | None:
+        packed = self._client.get(f"{self._prefix}call:{receiver}:{reference}")
+        return msgspec.msgpack.decode(packed, type=Call) if packed else None
+
+    def known_ids(self, alert: Alert) -> list[Id]:
+        """Every id under which the bridge has met this patient and this visit."""
+        cache = self._identities.new_cache()
+        records = cache.get(Patient, alert.patient_id or ""), cache.get(Visit, alert.encounter_id)
+        return [known for record in records if record for known in record.ids]
 
     @reaching_redis()
     def record_trial(self, page_id: str, body: bytes, now_ms: int) -> None:

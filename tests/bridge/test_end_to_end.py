@@ -150,7 +150,7 @@ def test_bridge_and_pager_outlast_a_kill_of_kafka(server_addresses, tmp_path, ho
         kafka.stop(signal.SIGKILL)
 
 
-def test_a_reminder_follows_an_emergency_patient_to_the_ward(cluster, receivers):
+def test_a_pager_that_starts_late_pages_the_ward_that_the_patient_went_to(cluster, receivers):
     emergency, ward = receivers(), receivers()
     cluster.start_worker(wait=False)
     bridge = start_bridge(cluster)
@@ -161,10 +161,11 @@ def test_a_reminder_follows_an_emergency_patient_to_the_ward(cluster, receivers)
     cluster.wait_until_scored()
     send_hl7(bridge, adt("A01", hl7_time(0), visit="V2^^^HOSP", place="W7^^12"))
     cluster.wait_until_scored()
-    routes = 'fallback = "ed"\nwards.W7 = "w7"\nremind_minutes = 0.01'
-    start_pager(cluster, routes + emergency.table("ed") + ward.table("w7"))
-    (reminder,) = ward.wait_for(1)
-    assert reminder["summary"].startswith("Reminder, still open. Now in W7 bed 12.")
+    start_pager(
+        cluster, f'fallback = "ed"\nwards.W7 = "w7"{emergency.table("ed")}{ward.table("w7")}'
+    )
+    (page,) = ward.wait_for(1)
+    assert (page["ward"], page["summary"][:17]) == ("W7", "Now in W7 bed 12.")
     assert send_hl7(bridge, adt("A03", hl7_time(0), visit="V2^^^HOSP")) == ["AA"]
-    assert [page["kind"] for page in emergency.wait_for(2)] == ["raised", "cleared"]
     assert ward.wait_for(2)[1]["kind"] == "cleared"
+    assert emergency.requests == []

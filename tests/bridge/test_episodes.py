@@ -7,17 +7,24 @@ import pytest
 
 from alerts.answers import Answer
 from alerts.record import Alert
+from bridge.facts import Id
 from bridge.paging.episodes import PagedEpisode
 from bridge.paging.notifier import retry_after_seconds
-from bridge.paging.receivers import Trial
-from bridge.paging.routes import Routing, read_routes
+from bridge.paging.pages import Page
+from bridge.paging.receivers import Delivery, Trial
+from bridge.paging.routes import Routing, Rung, read_routes
 from chart.clock import MINUTE_MS, to_datetime
 from chart.codemap import SiteFileError
+from stream.runtime.worker_view import Whereabouts
 from tests.bridge.services import SECRETS, action, alert
 
 START_MS = 1_800_000_000_000
-ROUTES = Routing(
-    dict.fromkeys(("icu", "ed", "rest"), Trial()), ["rest"], {"icu": ["icu"], "ed": ["ed"]}
+HOUR, DAY = 60, 24 * 60
+ROUTING = Routing(
+    dict.fromkeys(("icu", "ed", "w7", "charge", "outreach", "rest"), Trial()),
+    ["rest"],
+    {"icu": ["icu"], "ed": ["ed"], "w7": ["w7"]},
+    ladders={"w7": [Rung(after_minutes=5, add="charge"), Rung(after_minutes=10, add="outreach")]},
 )
 
 
@@ -26,69 +33,124 @@ def minute(number):
 
 
 class Pager:
-    def __init__(self):
-        self.episode, self.minutes, self.down = PagedEpisode("e", START_MS), 0, set()
-        self.sent, self.ids = [], []
+    def __init__(self, down=()):
+        self.episode, self.minutes, self.down = PagedEpisode("e", START_MS), 0, set(down)
+        self.patient, self.early, self.refusing = None, [], set()
+        self.sent, self.pages = [], []
 
     @property
     def now_ms(self):
         return START_MS + self.minutes * MINUTE_MS
 
+    @property
+    def last_text(self):
+        return self.pages[-1].text(to_datetime(self.now_ms))
+
     def alert(self, sequence, kind, backlog=False, age=0, **fields):
         message = alert("e", sequence, kind, time=minute(self.minutes - age), **fields)
-        self.episode.take_alert(msgspec.convert(message, Alert), ROUTES, self.now_ms, backlog)
+        self.episode.take_alert(msgspec.convert(message, Alert), ROUTING, self.now_ms, backlog)
         return self
 
-    def answer(self, kind, sequence=1, **fields):
-        message = action(kind, "e", sequence, time=minute(self.minutes), **fields)
-        self.episode.take_answer(msgspec.convert(message, Answer), ROUTES, self.now_ms)
+    def answer(self, kind, sequence=1, age=0, **fields):
+        message = action(kind, "e", sequence, time=minute(self.minutes - age), **fields)
+        answer = msgspec.convert(message, Answer)
+        if answer.episode_id:
+            self.episode.take_answer(answer, self.now_ms)
+        else:
+            self.early.append(answer)
+        return self
+
+    def move(self, ward, bed="4", **fields):
+        self.patient = Whereabouts("HOSP|V-e", ward, bed, open_episode_id="e", **fields)
         return self
 
     def run(self, minutes=0):
         for step in range(minutes + 1):
             self.minutes += bool(step)
-            self.episode.remind(ROUTES, self.now_ms)
-            for name in sorted(self.episode.lines.keys() - self.down):
+            self.episode.review(ROUTING, self.now_ms, self.patient, self.early)
+            for name in sorted(self.episode.queues.keys() - self.down):
                 while page := self.episode.next_page(name, self.now_ms):
-                    self.episode.lines[name].tried.append(page.id)
-                    self.episode.note_delivery(name, page, ROUTES, self.now_ms)
+                    self.episode.queues[name].tried.append(page.id)
+                    self.episode.note_sent(name, page, self.now_ms, name in self.refusing)
                     self.sent.append(f"{self.minutes} {name} {page.kind}")
-                    self.ids.append(page.id)
+                    self.pages.append(page)
         return self
 
 
-def raised():
-    return Pager().alert(1, "raised").run()
+def raised(**fields):
+    return Pager().alert(1, "raised", **fields).run()
 
 
-def test_an_unanswered_page_gets_one_reminder_under_its_own_id():
-    pager = raised().run(120)
-    assert pager.sent == ["0 icu raised", "15 icu reminder"]
-    assert len(set(pager.ids)) == 2
+def test_an_unanswered_page_is_repeated_ever_more_slowly_each_time_under_a_new_id():
+    pager = raised().run(3 * HOUR)
+    assert pager.sent == ["0 icu raised", *(f"{at} icu reminder" for at in (15, 45, 105, 165))]
+    assert len({page.id for page in pager.pages}) == 5
+
+
+def test_a_wards_ladder_adds_a_rung_with_each_reminder_until_someone_answers():
+    pager = raised(ward="W7").run(40).answer("acknowledge").run(5 * HOUR)
+    assert pager.sent == [
+        "0 w7 raised",
+        *("5 charge reminder", "5 w7 reminder"),
+        *(f"{at} {name} reminder" for at in (15, 35) for name in ("charge", "outreach", "w7")),
+    ]
+    assert set(pager.alert(2, "cleared").run().sent[-3:]) == {
+        f"{pager.minutes} {name} cleared" for name in ("charge", "outreach", "w7")
+    }
+
+
+def test_reminders_end_a_day_after_the_last_reading():
+    assert raised().run(3 * DAY).sent[-1] == "1425 icu reminder"
+    watched = raised().move("ICU", measured_ms=START_MS + DAY * MINUTE_MS).run(3 * DAY)
+    assert watched.sent[-1] == "2865 icu reminder"
 
 
 @pytest.mark.parametrize("kind", ["acknowledge", "treating"])
-def test_an_answer_stops_the_reminder(kind):
-    assert raised().run(5).answer(kind).run(120).sent == ["0 icu raised"]
+def test_an_answer_stops_the_reminders_until_it_lapses(kind):
+    pager = raised().run(5).answer(kind).run(12 * HOUR + 15)
+    assert pager.sent == ["0 icu raised", "725 icu reminder", "740 icu reminder"]
 
 
 def test_a_snooze_ends_in_a_reminder():
-    pager = raised().answer("snooze", until=minute(60)).run(120)
+    pager = raised().answer("snooze", until=minute(60)).run(70)
     assert pager.sent == ["0 icu raised", "60 icu reminder"]
 
 
+def test_the_newest_answer_stands_in_whatever_order_they_are_read():
+    pager = raised().run(5).answer("snooze", until=minute(30)).answer("treating", age=2).run(30)
+    assert pager.sent == ["0 icu raised", "30 icu reminder"]
+    assert pager.answer("acknowledge").run(5).answer("undo").run(1).sent[-1] == "40 icu reminder"
+
+
 @pytest.mark.parametrize(
-    ("kind", "later"),
-    [("acknowledge", ["25 icu reminder"]), ("snooze", ["25 icu reminder"]), ("treating", [])],
+    "kinds", [["acknowledge"], ["snooze"], ["treating"], ["treating", "acknowledge"]]
 )
-def test_an_escalation_breaks_through_any_answer(kind, later):
-    pager = raised().answer(kind, until=minute(60)).run(10).alert(2, "escalated").run(120)
-    assert pager.sent == ["0 icu raised", "10 icu escalated", *later]
+def test_an_escalation_breaks_through_any_answer_and_is_reminded_of(kinds):
+    pager = raised()
+    for kind in kinds:
+        pager.answer(kind, until=minute(60)).run(10 // len(kinds))
+    sent = pager.alert(2, "escalated").run(20).sent
+    assert sent == ["0 icu raised", "10 icu escalated", "25 icu reminder"]
 
 
 def test_an_answer_to_an_older_alert_does_not_answer_the_newer():
     pager = raised().alert(2, "escalated").run().answer("acknowledge", 1).run(20)
     assert pager.sent[-1] == "15 icu reminder"
+
+
+@pytest.mark.parametrize(
+    ("hours_before", "fields", "sent"),
+    [(2, {}, []), (2, {"level": "shock"}, ["0 icu raised"]), (13, {}, ["0 icu raised"])],
+)
+def test_treatment_marked_beforehand_spares_a_first_page(hours_before, fields, sent):
+    pager = Pager().answer("treating", age=hours_before * HOUR, episode_id="")
+    assert pager.alert(1, "raised", **fields).run(10).sent == sent
+    assert pager.alert(2, "escalated").run().sent[-1] == "10 icu escalated"
+
+
+def test_treatment_of_another_patient_spares_nothing():
+    pager = Pager().answer("treating", episode_id="", encounter_id="another")
+    assert pager.alert(1, "raised").run().sent == ["0 icu raised"]
 
 
 def test_repeats_and_stragglers_are_dropped():
@@ -97,11 +159,64 @@ def test_repeats_and_stragglers_are_dropped():
 
 
 def test_pages_follow_a_transfer_and_the_end_reaches_all_who_were_told():
-    pager = Pager().alert(1, "raised", ward=" Ed ").run().alert(2, "escalated", ward=None).run()
+    pager = raised(ward=" Ed ").alert(2, "escalated", ward=None).run()
     assert pager.alert(3, "cleared").run().sent == [
         *("0 ed raised", "0 rest escalated"),
         *("0 ed cleared", "0 rest cleared"),
     ]
+
+
+@pytest.mark.parametrize("down", [(), ["ed"]])
+def test_a_page_that_has_not_gone_out_goes_to_where_the_patient_is_now(down):
+    pager = Pager(down).alert(1, "raised", ward="ED")
+    if down:
+        pager.run(2)
+    pager.move("W7", "12").run().down.clear()
+    assert [entry.split()[1:] for entry in pager.run(1).sent] == [["w7", "raised"]]
+    assert (pager.pages[0].alert.ward, pager.last_text[:25]) == ("W7", "Now in W7 bed 12. Earlier")
+
+
+@pytest.mark.parametrize("answer", [None, "acknowledge", "treating"])
+def test_a_ward_that_receives_an_alerting_patient_is_told_once(answer):
+    pager = raised(ward="ED").run(20)
+    if answer:
+        pager.answer(answer).run()
+    before = len(pager.sent)
+    assert pager.move("ICU").run(5).move("icu", "9").run(5).sent[before:] == ["20 icu reminder"]
+    assert pager.last_text.startswith("Reminder, still open. Now in ICU bed 4.")
+    assert pager.run(10).sent[before + 1 :] == ([] if answer else ["35 icu reminder"])
+
+
+def test_a_ward_is_told_again_after_a_long_absence_but_not_after_a_scan():
+    pager = raised().answer("acknowledge").move("CT").run(30).move("ICU").run(HOUR)
+    assert pager.sent == ["0 icu raised", "0 rest reminder"]
+    assert pager.move("W7").run(3 * HOUR).move("ICU").run().sent[-1] == "270 icu reminder"
+
+
+def test_one_receiver_for_all_wards_hears_of_a_move_but_not_of_a_ward_being_filled_in():
+    pager = raised(ward=None).move("A").run(1)
+    assert pager.sent == ["0 rest raised"]
+    assert pager.move("B").run().sent[1:] == ["1 rest reminder"]
+
+
+def test_a_wards_name_reaches_a_reminder_as_one_clean_line():
+    text = raised().move("W\r\n\x1b[31m\u202e8", "1\u20282").run().last_text
+    assert text.isprintable()
+    assert "Now in W [31m 8 bed 1 2." in text
+
+
+def test_a_retraction_withdraws_waiting_pages_and_tells_those_who_had_one():
+    pager = Pager(down=["charge"]).alert(1, "raised", ward="W7").run(6)
+    pager.alert(2, "cleared", reason="retracted").down.clear()
+    assert pager.run(HOUR).sent == ["0 w7 raised", "5 w7 reminder", "6 w7 cleared"]
+    assert Pager().alert(1, "raised").alert(2, "cleared", reason="retracted").run().sent == []
+
+
+def test_a_reminder_quotes_no_reading_once_one_has_been_changed():
+    pager = raised(summary="Sepsis risk: temperature 39.6 C.").move("ICU", amended=True).run(15)
+    assert pager.sent[-1] == "15 icu reminder"
+    assert "39.6" not in pager.last_text
+    assert "ICU bed 4" in pager.last_text
 
 
 @pytest.mark.parametrize("lateness", [{"backlog": True}, {"age": 600}])
@@ -115,19 +230,30 @@ def test_late_news_pages_once_for_an_open_episode_and_never_for_a_closed_one(lat
     assert Pager().answer("acknowledge").alert(1, "raised", **lateness).run(60).sent == []
 
 
+def test_old_values_page_as_old_or_not_at_all():
+    assert raised(age=10 * HOUR).last_text.endswith("(As of 10 h ago.)")
+    assert raised(age=10 * DAY).run(HOUR).sent == []
+
+
 @pytest.mark.parametrize(("outage", "sent"), [(2, ["2 icu raised", "2 icu cleared"]), (10, [])])
 def test_a_receiver_that_was_down_long_is_not_paged_for_what_is_over(outage, sent):
-    pager = Pager()
-    pager.down = {"icu"}
+    pager = Pager(down=["icu"])
     pager.alert(1, "raised").alert(2, "cleared").run(outage).down.clear()
     assert pager.run().sent == sent
 
 
 def test_the_fallback_is_reminded_when_a_ward_cannot_be_reached():
-    pager = Pager()
-    pager.down = {"icu"}
+    pager = Pager(down=["icu"])
     pager.alert(1, "raised").run(30).down.clear()
-    assert pager.run(30).sent == ["15 rest reminder", "30 icu raised"]
+    assert pager.run(10).sent == ["15 rest reminder", "30 icu raised"]
+
+
+def test_the_fallback_is_called_at_once_when_a_ward_refuses_its_page():
+    pager = Pager()
+    pager.refusing = {"icu"}
+    assert pager.alert(1, "raised").run(10).sent == [
+        *("0 icu raised", "1 icu reminder", "1 rest reminder")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +274,20 @@ def test_retry_after_is_seconds_or_a_date(header, seconds):
 HOOK = (
     '[receivers.a]\ntype = "webhook"\nurl = "https://pager.invalid"\nsecret_env = "HOOK_SECRET"\n'
 )
+DUTY = '[receivers.a]\ntype = "pagerduty"\nrouting_key_env = "ROUTING_KEY"\n'
+FHIR = '[receivers.a]\ntype = "fhir"\nurl = "https://ehr.invalid/r4/"\n'
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    for name, secret in SECRETS.items():
+        monkeypatch.setenv(name, secret)
+
+    def read(text):
+        (path := tmp_path / "receivers.toml").write_text(text)
+        return read_routes(path)
+
+    return read
 
 
 @pytest.mark.parametrize(
@@ -160,14 +300,57 @@ HOOK = (
         (f'fallback = "a"\n{HOOK.replace("HOOK_SECRET", "hunter2")}', "environment variable"),
         (f'fallback = "a"\n{HOOK.replace("HOOK_SECRET", "FHIR_TOKEN")}', "base64"),
         ("fallback = ", "not TOML"),
+        (f'fallback = "a"\nladders.W = [{{after_minutes = 5, add = "c"}}]\n{HOOK}', "receivers.c"),
+        (f'fallback = "a"\nladder = [{{after_minutes = 0}}]\n{HOOK}', "after_minutes"),
+        (f'fallback = "a"\nremind_minutes = 5\nladder = [{{after_minutes = 5}}]\n{HOOK}', "place"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
-def test_a_wrong_receivers_file_is_refused_with_its_cause(text, cause, tmp_path, monkeypatch):
-    for name, secret in SECRETS.items():
-        monkeypatch.setenv(name, secret)
-    (path := tmp_path / "receivers.toml").write_text(text)
+def test_a_wrong_receivers_file_is_refused_with_its_cause(text, cause, read):
     with pytest.raises(SiteFileError) as refusal:
-        read_routes(path)
+        read(text)
     assert cause in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_keys_for_reminders_are_a_ladder_of_one_rung(read):
+    also = HOOK.replace(".a]", ".b]")
+    routing = read(f'fallback = "a"\nremind_minutes = 2\nremind_also = "b"\n{HOOK}{also}')
+    assert (routing.wait_ms("", 1), routing.reminded("", 1)) == (2 * MINUTE_MS, ["a", "b"])
+    assert read(f'fallback = "a"\nremind_minutes = 0\n{HOOK}').wait_ms("", 1) is None
+
+
+def posted(routing, known_ids=(), **fields):
+    page = Page("p", "raised", msgspec.convert(alert(**fields), Alert), START_MS)
+    (post,) = routing.receivers["a"].posts(Delivery(page, page.alert.time, (), known_ids))
+    return msgspec.json.decode(post.body)
+
+
+def test_a_page_links_to_the_patient_and_names_none_to_pagerduty(read):
+    board = 'fallback = "a"\nboard_url = "https://board.invalid/"\n'
+    assert posted(read(board + HOOK))["url"] == "https://board.invalid/patient?id=HOSP%7CV-e"
+    (link,) = posted(read(board + DUTY))["links"]
+    assert link["href"] == "https://board.invalid/patient?episode=e"
+    assert posted(read(f'fallback = "a"\n{HOOK}'))["url"] is None
+
+
+def test_the_screen_states_no_probability_and_a_diagnosis_no_window(read):
+    def prediction(**fields):
+        bundle = posted(read(f'fallback = "a"\n{FHIR}'), **fields)
+        return bundle["entry"][0]["resource"]["prediction"][0].keys() - {"outcome"}
+
+    screen = {"source": "screen", "level": "shock"}
+    assert prediction(**screen) == {"qualitativeRisk"}
+    assert prediction(outcome="diagnosis") == {"probabilityDecimal", "rationale"}
+    assert prediction(outcome="onset") == {"probabilityDecimal", "whenPeriod"}
+    assert "0.041" not in str(posted(read(f'fallback = "a"\n{DUTY}'), **screen))
+
+
+@pytest.mark.parametrize(
+    ("base", "is_literal"),
+    [("", True), ("https://ehr.invalid/r4", True), ("https://other.invalid", False)],
+)
+def test_fhir_refers_to_a_patient_by_the_id_that_this_server_gave(read, base, is_literal):
+    known = [Id("P-secret", "", "1.2.3"), Id("p1", "Patient", base, logical=True)]
+    subject = posted(read(f'fallback = "a"\n{FHIR}'), known)["entry"][0]["resource"]["subject"]
+    assert (subject == {"reference": "Patient/p1"}) == is_literal

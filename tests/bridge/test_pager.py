@@ -1,14 +1,29 @@
 """The pager as a process, on real Kafka and Redis, with stand-in receivers."""
 
+import hmac
 import json
+import socket
 import time
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from fhir.resources.R4B.bundle import Bundle
 from standardwebhooks import Webhook
 
 from chart.clock import HOUR_MS, now_ms
-from tests.bridge.services import ROUTING_KEY, SECRET, action, alert, start_pager
+from scripts.servers import free_port
+from tests.board.harness import Client
+from tests.bridge.feeds import bundle
+from tests.bridge.services import (
+    ROUTING_KEY,
+    SECRET,
+    SECRETS,
+    action,
+    alert,
+    send_fhir,
+    start_bridge,
+    start_pager,
+)
+from tests.support.released import RECORDING, Restored
 from tests.support.waiting import wait_for
 
 EPISODE = [("raised", 1), ("escalated", 2), ("cleared", 3)]
@@ -24,6 +39,10 @@ def episode(name="e", **fields):
 
 def ids(pages):
     return [page["id"] for page in pages]
+
+
+def as_if_a_worker_had_caught_up(cluster):
+    cluster.store.note_current({"vitals:0": now_ms() + HOUR_MS})
 
 
 def wait_until_idle(pager, records):
@@ -76,11 +95,13 @@ def test_after_an_outage_only_a_patient_still_at_risk_is_paged_and_once(fragile,
     cluster, _ = fragile
     cluster.send("alerts", [*episode("over"), *episode("open", minutes_ago=180)[:2], alert("seen")])
     cluster.send("actions", [action(episode="seen")])
+    as_if_a_worker_had_caught_up(cluster)
     pager = start_pager(cluster, only(hook, keys="settle_seconds = 0.5"))
     (page,) = hook.wait_for(1)
     assert (page["id"], page["summary"][-16:]) == ("open-2", "(As of 3 h ago.)")
     wait_until_idle(pager, 7)
     cluster.store.client.flushall()
+    as_if_a_worker_had_caught_up(cluster)
     hook.wait_for(2)
     wait_until_idle(pager, 14)
     assert ids(hook.taken) == ["open-2", "open-2"]
@@ -101,7 +122,7 @@ def test_old_alerts_wait_for_a_worker_that_is_still_catching_up(cluster, hook):
 
 
 def test_a_standby_takes_over_and_reminds_only_of_what_nobody_answered(cluster, hook):
-    routes = only(hook, keys="remind_minutes = 0.08")
+    routes = only(hook, keys="remind_minutes = 0.04")
     first, second = start_pager(cluster, routes), start_pager(cluster, routes)
     assert [pager.metric("sepsis_pager_active") for pager in (first, second)] == [1, 0]
     cluster.send_all(
@@ -116,8 +137,7 @@ def test_a_standby_takes_over_and_reminds_only_of_what_nobody_answered(cluster, 
     reminder = hook.wait_for(3)[2]
     assert (reminder["kind"], reminder["alert_id"]) == ("reminder", "missed-1")
     assert reminder["id"] != "missed-1"
-    wait_until_idle(second, 0)
-    assert len(hook.taken) == 3
+    assert {page["episode_id"] for page in hook.wait_for(4)[2:]} == {"missed"}
 
 
 def check_pagerduty_event(event):
@@ -125,7 +145,7 @@ def check_pagerduty_event(event):
     assert event["routing_key"] == ROUTING_KEY
     assert 0 < len(event["dedup_key"]) <= 255
     assert event["event_action"] in ("trigger", "acknowledge", "resolve")
-    assert event.keys() <= {"routing_key", "event_action", "dedup_key", "payload"}
+    assert event.keys() <= {"routing_key", "event_action", "dedup_key", "payload", "links"}
     if event["event_action"] == "trigger":
         payload = event["payload"]
         assert 0 < len(payload["summary"]) <= 1024
@@ -188,5 +208,150 @@ def test_the_silent_trial_records_and_its_end_pages_those_still_at_risk(cluster,
         "over-2",
         "over-3",
     ]
+    as_if_a_worker_had_caught_up(cluster)
     wait_until_idle(start_pager(cluster, only(hook)), 0)
     assert ids(hook.wait_for(1)) == ["open-1"]
+
+
+def test_a_page_that_is_told_to_wait_delays_no_other(cluster, hook):
+    start_pager(cluster, only(hook))
+    hook.script = [(400, {"Retry-After": "600"})]
+    cluster.send("alerts", [alert("bad")])
+    wait_for(lambda: hook.requests)
+    cluster.send("alerts", [alert("next")])
+    assert ids(hook.wait_for(1)) == ["next-1"]
+
+
+def test_pages_that_hang_delay_no_other(cluster, hook):
+    with socket.create_server(("127.0.0.1", 0), backlog=100) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        pager = start_pager(cluster, only(hook).replace(hook.url, url))
+        cluster.send("alerts", [alert(f"e{number}") for number in range(60)])
+        silent.settimeout(60)
+        hanging = [silent.accept()[0] for _ in range(60)]
+        assert pager.metric("sepsis_pager_failures_total") == 0  # none waited for a time-out
+        for connection in hanging:
+            connection.close()
+
+
+def test_pagerduty_is_not_sent_again_what_it_refused_nor_anything_soon_after_429(
+    cluster, receivers
+):
+    duty, rest = receivers(), receivers()
+    duty.status = 400
+    routes = f'fallback = "rest"\nwards.ICU = "duty"{duty.table("duty", "pagerduty")}'
+    pager = start_pager(cluster, routes + rest.table("rest"))
+    cluster.send("alerts", [alert()])
+    assert rest.wait_for(1)[0]["alert_id"] == "e-1"
+    wait_for(lambda: pager.metric("sepsis_pager_refused_total") == 2)  # the page and a reminder
+    duty.status = 429
+    cluster.send("alerts", [alert("throttled")])
+    wait_for(lambda: pager.metric("sepsis_pager_failures_total") == 1)
+    time.sleep(1.5)  # any other failure is tried again sooner than this
+    assert len({request.json["dedup_key"] for request in duty.requests}) == len(duty.requests) == 3
+
+
+def test_https_goes_through_the_proxy_and_plain_http_never(cluster, hook):
+    far = f"localhost:{free_port()}"
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        cluster.env = {k: v for k, v in cluster.env.items() if not k.lower().endswith("_proxy")}
+        cluster.env |= {"HTTPS_PROXY": address, "HTTP_PROXY": address}
+        tables = hook.table("near") + hook.table("far").replace(hook.url, f"https://{far}/")
+        start_pager(cluster, f'fallback = ["near", "far"]{tables}')
+        cluster.send("alerts", [alert()])
+        proxy.settimeout(60)
+        with proxy.accept()[0] as connection:
+            assert connection.recv(1000).startswith(f"CONNECT {far} ".encode())
+        assert ids(hook.wait_for(1)) == ["e-1"]
+
+
+def reply(pager, fields, name="all", secret=SECRET, age=0, message_id="m1"):
+    body, sent = json.dumps(fields), datetime.now(UTC) - timedelta(seconds=age)
+    headers = {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(sent.timestamp())),
+        "webhook-signature": Webhook(secret).sign(message_id, sent, body),
+    }
+    return Client(pager.port).request(f"/answers/{name}", body, headers).status
+
+
+def test_a_webhook_receiver_answers_only_its_own_pages_and_only_when_signed(cluster, receivers):
+    hook, other = receivers(), receivers()
+    routes = only(hook) + other.table("other")
+    pager, standby = start_pager(cluster, routes), start_pager(cluster, routes)
+    cluster.send("alerts", [alert()])
+    fields = {"page_id": hook.wait_for(1)[0]["id"], "action": "snooze", "minutes": 120, "by": "Ana"}
+    assert Client(pager.port).request("/answers/all", json.dumps(fields)).status == 401
+    assert reply(pager, fields, secret="QUJDREVGR0hJSktMTU5PUA==") == 401
+    assert reply(pager, fields, age=600) == 401
+    assert reply(pager, fields, name="nobody") == 401
+    assert reply(pager, fields, name="other") == 404
+    assert reply(pager, fields | {"action": "not_sepsis"}) == 400
+    assert cluster.read("actions") == []
+    assert reply(standby, fields) == 202
+    (answer,) = cluster.read("actions")
+    assert (answer["episode_id"], answer["sequence"]) == ("e", 1)
+    assert (answer["action"], answer["by"]) == ("snooze", "Ana (through all)")
+
+
+def test_an_acknowledgement_in_pagerduty_comes_back(cluster, hook):
+    pager = start_pager(cluster, only(hook, "pagerduty") + 'webhook_secret_env = "FHIR_TOKEN"')
+    cluster.send("alerts", [alert("keyed"), alert("titled")])
+    triggers = {t["payload"]["custom_details"]["alert_id"]: t for t in hook.wait_for(2)}
+
+    def send(data, agent="user_reference", kind="incident.acknowledged", key=SECRETS["FHIR_TOKEN"]):
+        event = {"id": str(data), "event_type": kind, "occurred_at": datetime.now(UTC).isoformat()}
+        event |= {"agent": {"type": agent, "summary": "Dr Osei"}, "data": data}
+        body = json.dumps({"event": event}).encode()
+        signature = f"v1=of-an-old-secret,v1={hmac.digest(key.encode(), body, 'sha256').hex()}"
+        headers = {"X-PagerDuty-Signature": signature}
+        return Client(pager.port).request("/answers/all", body, headers).status
+
+    keyed = {"incident_key": triggers["keyed-1"]["dedup_key"], "title": "Renamed"}
+    assert send(keyed, key="another secret") == 401
+    assert send(keyed, agent="inbound_integration_reference") == 202
+    assert send(keyed, kind="incident.escalated") == 202
+    assert send({"incident_key": None, "title": "A disk is full"}) == 202
+    assert cluster.read("actions") == []
+    titled = {"incident_key": None, "title": triggers["titled-1"]["payload"]["summary"]}
+    assert [send(keyed), send(titled)] == [202, 202]
+    assert {(a["episode_id"], a["action"], a["by"]) for a in cluster.read("actions")} == {
+        (episode_id, "acknowledge", "Dr Osei (through all)") for episode_id in ("keyed", "titled")
+    }
+    assert [event["event_action"] for event in hook.wait_for(4)[2:]] == ["acknowledge"] * 2
+
+
+def test_fhir_out_uses_the_resource_id_that_came_in_with_a_patient(cluster, hook):
+    numbered = {"system": "urn:oid:1.2.3", "value": "P-secret"}
+    patient = {"resourceType": "Patient", "id": "p9", "identifier": [numbered]}
+    assert send_fhir(start_bridge(cluster), bundle(patient))[0] == 200
+    start_pager(cluster, only(hook, "fhir"))
+    cluster.send("alerts", [alert()])
+    assert hook.wait_for(1)[0]["entry"][0]["resource"]["subject"] == {"reference": "Patient/p9"}
+
+
+def test_a_full_redis_does_not_stop_a_page(fragile, hook):
+    cluster, _ = fragile
+    cluster.store.client.config_set("maxmemory", 1)
+    start_pager(cluster, only(hook))
+    cluster.send("alerts", [alert()])
+    assert ids(hook.wait_for(1)) == ["e-1"]
+
+
+def test_what_release_3f4cff4_queued_is_sent_and_what_it_delivered_is_not(cluster, hook):
+    old = Restored(cluster).to_redis().to_kafka()
+    worker = cluster.start_worker(SEPSIS_BOARD_USERS=str(old.users_file))
+    cluster.wait_until_scored()
+    pager = start_pager(cluster, only(hook, keys="settle_seconds = 0\nremind_minutes = 0.01"))
+
+    def paged(kind):
+        return {page["encounter_id"] for page in hook.taken if page["kind"] == kind}
+
+    wait_for(lambda: paged("raised") >= {"queued", "outbox"} and "unanswered" in paged("reminder"))
+    assert not set(ids(hook.taken)) & set(RECORDING["delivered"])
+    assert not paged("reminder") & {"acknowledged", "snoozed", "treating", "discharged"}
+    assert pager.metric("sepsis_pager_records_total", outcome="unreadable") == 0
+    board = Client(worker.port)
+    for state in ("unanswered", "acknowledged", "snoozed", "treating"):
+        assert board.patient(state, {"Cookie": old.cookie})["patient"]["alert_state"] == state

@@ -111,7 +111,7 @@ def test_the_upgrade_keeps_every_field_and_expiry_and_fences_off_old_workers(clu
     assert days_left(store) == kept | {"open": 31}
     assert write_as_released(store) == b"layout"
     assert list(store.upgrade()) == []
-    places = WorkerView(cluster.settings).places(["merged", "queued", "nowhere", "never seen"])
+    places = WorkerView(cluster.settings).whereabouts(["merged", "queued", "never seen"])
     assert {n: (p.ward, p.bed) for n, p in places.items()} == {
         "merged": ("ED", "2"),
         "queued": ("ED", "3"),
