@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from stream.board.access.users import hash_password, read_users, user_line
+from stream.board.access.users import find_name, hash_password, read_users, user_line
 
 _FIRST_USER = "nurse"
 
@@ -31,15 +31,19 @@ def add_user(file: Path, name: str) -> None:
     elif (password := getpass.getpass()) != getpass.getpass("Again: "):
         sys.exit("The two passwords differ.")
     with _editing(file) as users:
-        users[name] = hash_password(password)
-    print(f"{name} can sign in.")
+        known = find_name(name, users)
+        users[known or name] = hash_password(password)
+    replaced = (
+        f"{known} was a user already: the password is replaced, and their sign-ins are ended."
+    )
+    print(replaced if known else f"{name} can sign in.")
 
 
 @app.command()
 def remove_user(file: Path, name: str) -> None:
     """Remove a user, and so sign them out everywhere."""
     with _editing(file) as users:
-        if users.pop(name, None) is None:
+        if users.pop(find_name(name, users) or name, None) is None:
             raise ValueError("it has no such user")
     print(f"{name} is removed.")
 

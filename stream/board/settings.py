@@ -20,6 +20,7 @@ class BoardSettings(Settings):
     board_cert_file: FilePath | None = None
     board_key_file: FilePath | None = None
     board_stale_hours: Annotated[float, Field(gt=0, le=VALID_HOURS)] = HORIZON_HOURS
+    board_quiet_hours: Annotated[float, Field(gt=0, le=VALID_HOURS)] | None = None
 
     @field_validator("board_hosts")
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from chart.clock import HOUR_MS, MINUTE_MS
-from chart.events import AdtEvent, Event, Measurements
+from chart.events import AdtEvent, CareSetting, Event, Measurements
 from chart.variables import BY_NAME
 
 # For each variable: its level in a well patient, its level in sepsis, and the noise on a reading.
@@ -22,6 +22,8 @@ _LABS: dict[str, tuple[float, float, float]] = {
     "Creatinine": (0.9, 1.9, 0.08),
     "Platelets": (240, 130, 20),
 }
+_WITHOUT_FEVER = _VITALS | {"Temp": (36.8, 36.4, 0.12)}
+_EMERGENCY_LABS = _LABS | {"Lactate": (1.1, 5.2, 0.15)}
 _SLIDE_HOURS = 6
 _ILL_HOURS = 4
 _RECOVERY_HOURS = 4
@@ -35,6 +37,9 @@ class SimulatedPatient:
     bed: str
     falls_ill_at_hour: float | None = None
     recovers: bool = False
+    has_fever: bool = True  # when ill
+    ward: str = "Simulated"
+    setting: CareSetting | None = None
 
     def severity(self, hour: float) -> float:
         if self.falls_ill_at_hour is None:
@@ -65,7 +70,9 @@ def simulate_ward(
 def _stay(
     patient: SimulatedPatient, start_ms: int, hours: int, noise: random.Random
 ) -> Iterator[tuple[int, Event]]:
-    name = patient.encounter_id
+    encounter_id = patient.encounter_id
+    vitals = _VITALS if patient.has_fever else _WITHOUT_FEVER
+    labs = _EMERGENCY_LABS if patient.setting == "emergency" else _LABS
 
     def measure(levels: dict[str, tuple[float, float, float]], time_ms: int) -> Measurements:
         severity = patient.severity((time_ms - start_ms) / HOUR_MS)
@@ -74,12 +81,14 @@ def _stay(
             value = noise.gauss(well + severity * (septic - well), spread)
             digits = variable.decimals if well < 40 and variable.name != "Resp" else 0
             values.append(variable.convert(min(round(value, digits), variable.possible[1])))
-        return Measurements(name, time_ms, bytes(v.id for v in variables), values)
+        return Measurements(encounter_id, time_ms, bytes(v.id for v in variables), values)
 
     age = noise.randint(25, 90)
-    yield start_ms, AdtEvent(name, start_ms, "admit", age, ward="Simulated", bed=patient.bed)
+    admission = AdtEvent(encounter_id, start_ms, "admit", age, ward=patient.ward, bed=patient.bed)
+    admission.setting = patient.setting
+    yield start_ms, admission
     for hour in range(hours):
         time_ms = start_ms + hour * HOUR_MS + noise.randint(5, 25) * MINUTE_MS
-        yield time_ms, measure(_VITALS, time_ms)
+        yield time_ms, measure(vitals, time_ms)
         if hour % _LAB_INTERVAL_HOURS == 0:
-            yield time_ms + _LAB_DELAY_MS, measure(_LABS, time_ms)
+            yield time_ms + _LAB_DELAY_MS, measure(labs, time_ms)

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from alerts.answers import Answer
-from chart.clock import now_ms
+from chart.clock import now_ms, to_datetime
+from stream.store.format import Write
 from stream.store.memory import MemoryStore
 
 
@@ -14,6 +15,12 @@ class FastStore(MemoryStore):
 
     def current_as_of_ms(self) -> int:
         return now_ms() + self.ahead_ms
+
+    def write(self, write: Write) -> None:
+        for change in write.changes:
+            for alert in change.entry.alerts:  # the processor dated it by the wall clock
+                alert.emitted_at = to_datetime(change.state.received_ms or now_ms())
+        super().write(write)
 
 
 class MemoryAnswers:

@@ -7,6 +7,7 @@ from alerts.answers import Answer, decode_answer, encode_answer
 from chart.clock import expiry_seconds
 from stream.runtime.redis import reaching_redis, redis_client
 from stream.runtime.settings import Settings
+from stream.runtime.small_writes import Command, write_small
 
 _MAX_IN_A_LIST = 1000  # those given before any alert share one
 
@@ -37,20 +38,21 @@ class AnswerStore:
         for episode_id in episode_ids:
             pipeline.lrange(self._lists + episode_id, 0, -1)
         return {
-            episode_id: list({each.id: each for each in map(decode_answer, stored)}.values())
+            episode_id: _once_each(map(decode_answer, stored))
             for episode_id, stored in zip(episode_ids, pipeline.execute(), strict=True)
         }
 
     @reaching_redis()
     def keep(self, answers: Iterable[Answer], published: bool = True) -> None:
-        pipeline = self._client.pipeline()
+        commands: list[Command] = []
         for answer in answers:
             key, encoded = self._lists + answer.episode_id, encode_answer(answer)
-            pipeline.lrem(key, 0, encoded).rpush(key, encoded)
-            pipeline.ltrim(key, -_MAX_IN_A_LIST, -1).expire(key, self._seconds)
+            commands += ("LREM", key, 0, encoded), ("RPUSH", key, encoded)
+            commands += ("LTRIM", key, -_MAX_IN_A_LIST, -1), ("EXPIRE", key, self._seconds)
             if not published:
-                pipeline.hset(self._outbox, answer.id, encoded).expire(self._outbox, self._seconds)
-        pipeline.execute()
+                commands.append(("HSET", self._outbox, answer.id, encoded))
+                commands.append(("EXPIRE", self._outbox, self._seconds))
+        write_small(self._client, *commands)
 
     @reaching_redis()
     def unpublished(self) -> list[Answer]:
@@ -59,3 +61,9 @@ class AnswerStore:
     @reaching_redis()
     def note_published(self, answers: Sequence[Answer]) -> None:
         self._client.hdel(self._outbox, *(answer.id for answer in answers))
+
+
+def _once_each(answers: Iterable[Answer]) -> list[Answer]:
+    """A receiver's answer that was sent again has one id and two times. The first counts."""
+    newest_first = sorted(answers, key=lambda answer: answer.time, reverse=True)
+    return list({answer.id: answer for answer in newest_first}.values())

@@ -2,6 +2,7 @@
 
 from stream.runtime.redis import reaching_redis, redis_client
 from stream.runtime.settings import Settings
+from stream.runtime.small_writes import write_small
 
 
 class SessionStore:
@@ -16,7 +17,7 @@ class SessionStore:
 
     @reaching_redis()
     def open(self, digest: str, holder: bytes, seconds: int) -> None:
-        self._client.set(self._prefix + digest, holder, ex=seconds)
+        write_small(self._client, ("SET", self._prefix + digest, holder, "EX", seconds))
 
     @reaching_redis()
     def close(self, digest: str) -> None:

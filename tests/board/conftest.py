@@ -1,10 +1,11 @@
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from chart.clock import MINUTE_MS, now_ms
 from stream.board.queries import board
-from tests.board.harness import Served
+from tests.board.harness import CHROMIUM, Served
 
 
 @pytest.fixture
@@ -14,8 +15,8 @@ def serve(cluster, monkeypatch):
     monkeypatch.setattr(board, "_CENSUS_SHARE", float("inf"))
     started = []
 
-    def start(policy=None, **settings):
-        started.append(Served(cluster, policy, **settings))
+    def start(engine=None, **settings):
+        started.append(Served(cluster, engine, **settings))
         return started[-1]
 
     yield start
@@ -34,3 +35,30 @@ def clock(monkeypatch):
 @pytest.fixture
 def ward(serve):
     return serve()
+
+
+@pytest.fixture
+def open_page(cluster):
+    """Opens pages that fail the test on a script error, or on a request to any other site."""
+    cluster.create_topics()
+    assert CHROMIUM["executable_path"], "these tests need chromium on the PATH"
+    expect.set_options(timeout=60_000)
+    problems, sites = [], set()
+
+    def open_one(**options):
+        page = browser.new_context(timezone_id="Asia/Tokyo", **options).new_page()
+        page.on("pageerror", lambda error: problems.append(error.message))
+        page.on("console", lambda m: "Security Policy" in m.text and problems.append(m.text))
+        page.on("request", lambda request: sites.add(request.url.split("/")[2]))
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(**CHROMIUM)
+        yield open_one
+    assert problems == []
+    assert len(sites) <= 1
+
+
+@pytest.fixture
+def page(open_page):
+    return open_page()

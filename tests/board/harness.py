@@ -1,22 +1,31 @@
-"""A board in this process on real Redis and Kafka, fed through the real engine."""
+"""A board in this process on real Redis and Kafka, fed through the real engine.
+
+Unless a test gives it another, that engine has the scripted scorer.
+"""
 
 import asyncio
+import contextlib
+import html
 import json
+import re
 import shutil
+import ssl
 import threading
 from base64 import b64encode
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from http.client import HTTPConnection
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+import trustme
+
 from chart.clock import HOUR_MS, now_ms
 from stream.board.server import worker_application
 from stream.board.settings import BoardSettings
-from stream.engine.loading import open_engine
 from stream.runtime.listening import listen
 from stream.worker.processor import BatchProcessor
 from tests.support.patients import START_MS, as_event
+from tests.support.scripted import scripted_engine
 
 CHROMIUM = {
     "executable_path": shutil.which("chromium") or shutil.which("chromium-browser"),
@@ -46,6 +55,37 @@ def basic(name, password):
     return {"Authorization": "Basic " + b64encode(f"{name}:{password}".encode()).decode()}
 
 
+def text_of(page):
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", page)).split())
+
+
+@contextlib.contextmanager
+def tls_proxy(port):
+    """Ends TLS in front of a board on this machine, and passes on all else. Gives its address."""
+
+    async def pour(reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        inner_reader, inner_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(pour(reader, inner_writer), pour(inner_reader, writer))
+
+    async def serve():
+        async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=tls) as server:
+            address.set_result(f"https://localhost:{server.sockets[0].getsockname()[1]}")
+            await asyncio.wrap_future(done)
+
+    tls, address, done = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), Future(), Future()
+    trustme.CA().issue_cert("localhost").configure_cert(tls)
+    threading.Thread(target=asyncio.run, args=(serve(),), daemon=True).start()
+    try:
+        yield address.result()
+    finally:
+        done.set_result(None)
+
+
 class Reply(NamedTuple):
     status: int
     headers: dict
@@ -71,19 +111,22 @@ class Client:
         finally:
             connection.close()
 
+    def text(self, path, **query):
+        return text_of(self.request(path, **query).text)
+
     def patient(self, encounter_id, headers=None):
         return self.request("/api/patient", headers=headers, id=encounter_id).json
 
     def act(self, row, action, headers=None, **fields):
-        seen = {name: row["alert"][name] for name in ("episode_id", "sequence")}
+        seen = {name: row["alert"][name] for name in ("episode_id", "sequence") if row["alert"]}
         body = {"encounter_id": row["encounter_id"], **seen, "action": action, **fields}
         return self.request("/api/actions", json.dumps(body), headers)
 
 
 class Served(Client):
-    def __init__(self, cluster, policy=None, **settings):
+    def __init__(self, cluster, engine=None, **settings):
         self.store = cluster.store
-        self.processor = BatchProcessor(open_engine(None, "cpu", policy), cluster.store)
+        self.processor = BatchProcessor(engine or scripted_engine(), cluster.store)
         settings = BoardSettings(**cluster.settings.model_dump() | settings)
         application = worker_application(settings, self.processor.engine)
         self._loop = asyncio.new_event_loop()
@@ -100,9 +143,12 @@ class Served(Client):
             self._thread.join()
 
     def feed(self, *messages):
-        outcome, _ = self.processor.process([as_event(message) for message in messages])
+        events = [as_event(message) for message in messages]
+        for event in events:
+            event.received_ms = now_ms()
+        result, _ = self.processor.process(events)
         self.store.note_current({"all": now_ms() + HOUR_MS})
-        return outcome
+        return result
 
     def rows(self, **query):
         patients = self.request("/api/patients", **query).json["patients"]

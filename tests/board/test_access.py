@@ -8,11 +8,13 @@ import pytest
 import trustme
 from pydantic import ValidationError
 
+from scripts.servers import Redis
 from stream.board.access.accounts import MAX_FAILURES
 from stream.board.access.users import UserFile, is_password, read_users
 from stream.board.settings import BoardSettings
 from tests.board.harness import Client, ago, basic
 from tests.support.patients import SEPTIC, vitals
+from tests.support.waiting import wait_for
 
 PASSWORD = "correct hörse: battery"
 
@@ -165,3 +167,36 @@ def test_a_file_of_plain_passwords_is_refused_without_quoting_it(tmp_path):
     with pytest.raises(ValueError, match="line 3") as refusal:
         UserFile(tmp_path / "users")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_lockout_keeps_the_form_and_so_the_link_whatever_the_letter_case(serve, users):
+    ward = serve(board_users=users)
+    assert ward.request("/api/patients", headers=basic("ZOË  ng", PASSWORD)).status == 200
+    for name in ("zoë ng", "ZOË NG", "Zoë ng", "zoë Ng", "zOë ng"):
+        ward.request("/sign-in", urlencode({"name": name, "password": "wrong"}))
+    reply = sign_in(ward, next="/patient?id=E1")
+    assert (reply.status, "Too many wrong passwords" in reply.text) == (429, True)
+    assert '<form class="card sign-in" method="post">' in reply.text  # to this same address
+    assert 'value="Zoë Ng"' in reply.text
+
+
+def test_adding_a_user_again_says_that_the_password_is_replaced(users):
+    assert "password is replaced" in manage("add-user", users, "zoë ng", password="x" * 10).stdout
+    assert list(read_users(users)) == ["Zoë Ng"]
+
+
+def test_signing_out_works_while_redis_is_away(serve, users, tmp_path):
+    redis = Redis(tmp_path / "redis")
+    redis.start()
+    try:
+        ward, other = (serve(board_users=users, redis=redis.url) for _ in range(2))
+        session = cookie_of(sign_in(ward))
+        redis.stop()
+        reply = ward.request("/sign-out", "", session)
+        assert reply.headers["Location"] == "/sign-in"
+        assert "Max-Age=0" in reply.headers["Set-Cookie"]
+        assert ward.request("/api/patients", headers=session).status == 401
+        redis.start()
+        wait_for(lambda: other.request("/api/patients", headers=session).status == 401)
+    finally:
+        redis.stop()

@@ -5,12 +5,9 @@ from pydantic import SecretStr
 
 from scripts.servers import Redis, free_port
 from stream.store.redis import RedisStore
-from tests.board.harness import ago
+from tests.board.harness import Client, ago
 from tests.support.patients import SEPTIC, WELL, movement, vitals
 from tests.support.waiting import wait_for
-
-# Alerts on a well patient and escalates on any clear rise, whatever the model's scale.
-EAGER = {"upper": 1e-6, "lower": 1e-7, "escalation_factor": 1.2}
 
 
 def alerting(ward, name="E1"):
@@ -22,7 +19,7 @@ def alerting(ward, name="E1"):
     ("action", "state"),
     [("acknowledge", "acknowledged"), ("treating", "treating"), ("snooze", "snoozed")],
 )
-def test_an_action_is_kept_published_and_seen_on_every_worker(cluster, serve, action, state):
+def test_an_answer_is_kept_published_and_seen_on_every_worker(cluster, serve, action, state):
     cluster.create_topics()
     ward, other = serve(), serve()
     confirmation = ward.act(alerting(ward), action, by="Ana").json
@@ -47,10 +44,9 @@ def test_a_snooze_expires(cluster, clock, ward):
     assert "snooze ended" in ward.request("/").text
 
 
-def test_an_escalation_breaks_a_snooze_and_outdates_the_old_buttons(cluster, serve):
+def test_an_escalation_breaks_a_snooze_and_outdates_the_old_buttons(cluster, ward):
     cluster.create_topics()
-    ward = serve(EAGER)
-    ward.feed(vitals("E1", ago(4), WELL))
+    ward.feed(vitals("E1", ago(4), WELL | {"HR": 118}))
     seen = ward.rows()["E1"]
     ward.act(seen, "snooze")
     assert [alert.kind for alert in ward.feed(vitals("E1", ago(1), SEPTIC)).alerts] == ["escalated"]
@@ -72,7 +68,7 @@ def test_an_answer_follows_its_episode_through_a_merge_and_ends_with_it(cluster,
     assert ward.rows()["E2"]["alert_state"] == "unanswered"
 
 
-def test_an_action_that_kafka_missed_is_called_so_and_published_by_another_worker(cluster, serve):
+def test_an_answer_that_kafka_missed_is_called_so_and_published_by_another_worker(cluster, serve):
     cluster.create_topics()
     cut_off = serve(kafka=f"127.0.0.1:{free_port()}")
     reply = cut_off.act(alerting(cut_off), "acknowledge")
@@ -84,7 +80,7 @@ def test_an_action_that_kafka_missed_is_called_so_and_published_by_another_worke
     assert cluster.read("actions") == [reply.json["action"]]
 
 
-def test_an_action_that_redis_refuses_is_not_reported_as_done(cluster, serve, tmp_path):
+def test_an_answer_that_redis_refuses_is_not_reported_as_done(cluster, serve, tmp_path):
     redis = Redis(tmp_path / "redis")
     redis.start()
     try:
@@ -93,17 +89,20 @@ def test_an_action_that_redis_refuses_is_not_reported_as_done(cluster, serve, tm
         )
         ward = serve(redis=redis.url)
         row = alerting(ward)
-        cluster.store.client.config_set("maxmemory", 1)
+        cluster.store.client.config_set("min-replicas-to-write", 1)
         reply = ward.act(row, "acknowledge")
         assert (reply.status, "may not be saved" in reply.json["error"]) == (503, True)
-        cluster.store.client.config_set("maxmemory", 0)
+        cluster.store.client.config_set("min-replicas-to-write", 0)
         assert ward.rows()["E1"]["alert_state"] == "unanswered"
         assert cluster.read("actions") == []
+        cluster.store.client.config_set("maxmemory", 1)  # a full one still takes it
+        assert ward.act(row, "acknowledge").status == 201
+        assert ward.rows()["E1"]["alert_state"] == "acknowledged"
     finally:
         redis.stop()
 
 
-def test_a_bad_action_is_refused_with_its_cause(ward):
+def test_a_bad_answer_is_refused_with_its_cause(ward):
     row = alerting(ward)
     for fields, cause in [
         ({"action": "dismiss"}, "action"),
@@ -113,7 +112,84 @@ def test_a_bad_action_is_refused_with_its_cause(ward):
         ({"action": "treating", "by": "x" * 65}, "by"),
     ]:
         reply = ward.act(row, **fields)
-        assert (reply.status, cause in reply.json["error"]) == (400, True)
+        assert (reply.status, f'"{cause}"' in reply.json["error"]) == (400, True)
     for body, status in [(b"{", 400), (b"[" * 8000, 400), (b'"\xff"', 400), (b" " * 9000, 413)]:
         assert ward.request("/api/actions", body).status == status
     assert ward.rows()["E1"]["alert_state"] == "unanswered"
+
+
+def test_an_answer_lapses_and_rings_again_unless_the_patient_is_long_gone(cluster, clock, ward):
+    cluster.create_topics()
+    ward.act(alerting(ward), "acknowledge")
+    for hours, state in [(11.9, "acknowledged"), (12.1, "unanswered"), (240, "lapsed")]:
+        clock.minutes = round(60 * hours)
+        assert ward.rows()["E1"]["alert_state"] == state
+
+
+def test_the_newest_answer_stands_and_a_repeat_is_one_answer(cluster, ward):
+    cluster.create_topics()
+    row = alerting(ward)
+    for action, state in [
+        *[("treating", "treating")] * 2,
+        ("acknowledge", "acknowledged"),
+        ("undo", "unanswered"),
+    ]:
+        assert ward.act(row, action).status == 201
+        assert ward.rows()["E1"]["alert_state"] == state
+    assert [a["action"] for a in cluster.read("actions")] == ["treating", "acknowledge", "undo"]
+
+
+def test_an_unanswered_visit_merged_into_a_snoozed_lesser_one_is_unanswered(cluster, ward):
+    cluster.create_topics()
+    ward.act(alerting(ward, "mild"), "snooze")
+    ward.feed(vitals("grave", ago(0.9), SEPTIC | {"Lactate": 7}))
+    ward.feed(movement("grave", ago(0.5), "merge", into="mild"))
+    assert ward.rows()["mild"]["alert_state"] == "unanswered"
+
+
+def test_an_acknowledged_visit_merged_into_one_with_an_old_alert_stays_so(cluster, ward):
+    cluster.create_topics()
+    ward.feed(vitals("old", ago(20), SEPTIC), movement("old", ago(19), "discharge"))
+    ward.feed(vitals("old", ago(10), WELL), movement("old", ago(10), "reopen"))
+    assert ward.patient("old")["alerts"][-1]["kind"] == "cleared"
+    ward.act(alerting(ward), "acknowledge")
+    ward.feed(movement("E1", ago(0.5), "merge", into="old"))
+    assert ward.rows()["old"]["alert_state"] == "acknowledged"
+
+
+@pytest.mark.parametrize(("more", "state"), [({}, "treating"), ({"Lactate": 7}, "unanswered")])
+def test_treatment_marked_before_any_alert_answers_the_first_unless_it_is_shock(
+    cluster, ward, more, state
+):
+    cluster.create_topics()
+    ward.feed(vitals("E1", ago(2), WELL))
+    quiet = ward.rows()["E1"]
+    assert ward.act(quiet, "acknowledge").status == 409
+    assert ward.act(quiet, "treating", by="Ana").status == 201
+    assert "Being treated: Ana" in ward.text("/")
+    ward.feed(vitals("E1", ago(1), SEPTIC | more))
+    assert ward.rows()["E1"]["alert_state"] == state
+    assert ward.act(quiet, "treating").status == 409
+
+
+def test_not_sepsis_needs_a_reason_and_keeps_it(cluster, ward):
+    cluster.create_topics()
+    row = alerting(ward)
+    assert ward.act(row, "not_sepsis", reason=" ").json["error"] == '"Not sepsis" needs a reason.'
+    assert ward.act(row, "not_sepsis", reason="GI\nbleed").status == 201
+    assert cluster.read("actions")[0]["reason"] == "GI bleed"
+    assert ward.rows()["E1"]["alert_state"] == "not_sepsis"
+
+
+def test_three_answers_come_back_from_the_topic_when_redis_loses_them(cluster):
+    board, states = Client(cluster.start_worker().port), ["acknowledged", "treating", "snoozed"]
+    cluster.send("vitals", [vitals(state, ago(1), SEPTIC) for state in states])
+    cluster.wait_until_scored()
+    for state, action in zip(states, ("acknowledge", "treating", "snooze"), strict=True):
+        assert board.act(board.patient(state)["patient"], action).status in (201, 202)
+    wait_for(lambda: len(cluster.read("actions")) >= 3)
+    client = cluster.store.client
+    client.delete(*client.scan_iter(f"{cluster.store.prefix}*", count=10_000))
+    wait_for(
+        lambda: [board.patient(s).get("patient", {}).get("alert_state") for s in states] == states
+    )

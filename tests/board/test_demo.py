@@ -14,7 +14,10 @@ DEMO = [sys.executable, "-m", "stream.demo"]
 def test_the_demo_prints_explained_alerts_and_ends_when_nobody_watches():
     result = subprocess.run(DEMO, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr) == (0, "")
-    assert re.search(r"RAISED .* Simulated bed \d+: \w+", result.stdout)
+    assert re.search(r"RAISED .* Simulated ward bed \d+: \w+", result.stdout)
+    without_fever = re.findall(r"(?:RAISED|ESCALATED) .* Simulated ED bed 2.*", result.stdout)
+    assert without_fever
+    assert not any(re.search(r"temperature 3[89]", line) for line in without_fever)
     assert "http" not in result.stdout
 
 

@@ -1,7 +1,9 @@
 import pytest
 
+from alerts.site import SitePolicy
 from chart.clock import MINUTE_MS, now_ms
 from stream.board.pages.rendering import PAGE_SIZE
+from stream.engine.loading import open_engine
 from tests.board.harness import ago
 from tests.support.patients import SEPTIC, WELL, movement, vitals
 
@@ -27,7 +29,9 @@ def test_alerts_come_first_then_risks_then_the_unknown(ward):
     assert list(ward.rows(group="unknown")) == ["stale", "admitted"]
 
 
-def test_a_row_has_the_engines_own_risk_and_reasons(ward):
+def test_a_row_has_the_engines_own_risk_and_reasons(serve):
+    ward = serve(open_engine(device="cpu"))
+    ward.processor.engine.site = SitePolicy(screen=[])
     (alert,) = ward.feed(vitals("E1", ago(0.5), SEPTIC, bed="4", patient_id="P1")).alerts
     row = ward.rows()["E1"]
     assert (row["risk"], row["bed"], row["patient_id"]) == (alert.risk, "4", "P1")
@@ -50,8 +54,8 @@ def test_a_row_has_the_engines_own_risk_and_reasons(ward):
         (lambda: [vitals("E1", ago(1), {"HR": 70})], "thin", "Thin data"),
         (
             lambda: [vitals("E1", ago(9), WELL), vitals("E1", ago(1), {"Hgb": 14})],
-            "thin",
-            "Thin data",
+            "stale",
+            "Stale data",
         ),
     ],
 )
@@ -129,11 +133,15 @@ def test_pages_reach_every_patient_once(ward):
     assert f"?offset={PAGE_SIZE}" in first
 
 
-def test_a_new_alert_is_on_the_first_page_however_many_rank_above_it(ward):
-    ward.feed(*(vitals(f"A{n}", ago(2), SEPTIC) for n in range(3 * PAGE_SIZE)))
-    ward.feed(vitals("new", ago(1.5), SEPTIC), vitals("new", ago(0.5), WELL))
-    assert list(ward.rows()).index("new") > 2 * PAGE_SIZE
-    assert 'id="patient-new"' in ward.request("/").text
+def test_unanswered_alerts_come_first_with_shock_and_then_the_newest_on_top(cluster, ward):
+    cluster.create_topics()
+    for name, more in [("answered", {"Lactate": 9}), ("shock", {"Lactate": 5}), ("old", {})]:
+        ward.feed(vitals(name, ago(1), SEPTIC | more))
+    ward.act(ward.rows()["answered"], "acknowledge")
+    ward.feed(vitals("new", ago(2), SEPTIC))
+    assert list(ward.rows()) == ["shock", "new", "old", "answered"]
+    waiting = ward.request("/api/patients", limit=1).json["unanswered"]
+    assert [each["encounter_id"] for each in waiting] == ["new", "old", "shock"]
 
 
 def test_a_patients_page_has_the_chart_and_the_alerts(ward):
@@ -196,3 +204,4 @@ def test_an_unchanged_page_is_not_sent_again(ward):
 def test_a_bad_query_names_its_cause(ward, path, status, cause):
     reply = ward.request(path)
     assert (reply.status, cause in reply.json["error"]) == (status, True)
+    assert "`" not in reply.text  # as in a parser's own words

@@ -1,6 +1,7 @@
 """Who is asking: passwords, and sign-ins that every worker honours."""
 
 import asyncio
+import contextlib
 import hmac
 import secrets
 import time
@@ -10,8 +11,9 @@ from hashlib import sha256
 import structlog
 from aiohttp import web
 
-from stream.board.access.users import UserFile, is_password
+from stream.board.access.users import UserFile, fold_name, is_password
 from stream.board.threads import ask
+from stream.runtime.errors import StoreUnavailableError
 from stream.store.sessions import SessionStore
 
 log = structlog.get_logger(__name__)
@@ -32,13 +34,16 @@ class Accounts:
         self._failures_since = 0.0
         self._hashing = asyncio.Lock()
         self._waiting = 0
+        self._signed_out: set[str] = set()  # digests that Redis has yet to forget
 
-    async def check(self, name: str, password: str, address: str | None) -> bool:
+    async def check(self, typed: str, password: str, address: str | None) -> str | None:
+        """The user's name as the file spells it, if the password is right."""
+        name = self._users.spelling_of(typed) or fold_name(typed)
         hashed = self._users.hash_of(name)
         proof = hmac.digest(self._secret, f"{hashed} {password}".encode(errors="replace"), "sha256")
         self._refuse_guessing(name, address)
         if self._is_proven(name, proof):
-            return True
+            return name
         if self._waiting >= _MAX_WAITING:
             raise _too_many("Too many people are signing in. Try again in a minute.")
         self._waiting += 1
@@ -49,12 +54,12 @@ class Accounts:
                     is_password, password, hashed
                 ):
                     self._proven[name] = proof
-                    return True
+                    return name
                 self._failures[address, name] += 1
         finally:
             self._waiting -= 1
         log.warning("board_sign_in_failed", address=address)
-        return False
+        return None
 
     async def sign_in(self, name: str) -> str:
         """A new session's token. Redis holds only its digest."""
@@ -63,9 +68,19 @@ class Accounts:
         return token
 
     async def sign_out(self, token: str) -> None:
-        await ask(self._sessions.close, _digest(token))
+        self._signed_out.add(_digest(token))
+        await self.finish_sign_outs()
+
+    async def finish_sign_outs(self) -> None:
+        """A sign-out holds at once on this worker, and on the others when Redis has heard of it."""
+        with contextlib.suppress(StoreUnavailableError):
+            for digest in list(self._signed_out):
+                await ask(self._sessions.close, digest)
+                self._signed_out.discard(digest)
 
     async def signed_in(self, token: str) -> str | None:
+        if _digest(token) in self._signed_out:
+            return None
         holder = await ask(self._sessions.holder, _digest(token))
         if holder is None:
             return None

@@ -16,6 +16,7 @@ USER = web.RequestKey("user", str)  # empty where nobody signs in
 
 _COOKIE = "sepsis_board"
 _PROBES = ("/healthz", "/readyz", "/metrics")  # these hold no patient data
+_PUBLIC = ("/sign-in", "/sign-out")
 _STORE_IS_DOWN = "The board cannot reach Redis, so it has no current risks or alerts."
 
 
@@ -28,6 +29,10 @@ class Gate:
         if self._accounts is None:
             return []
         return [web.route("*", "/sign-in", self._sign_in), web.post("/sign-out", self._sign_out)]
+
+    async def finish_sign_outs(self) -> None:
+        if self._accounts is not None:
+            await self._accounts.finish_sign_outs()
 
     def middleware(self) -> Middleware:
         @web.middleware
@@ -51,7 +56,7 @@ class Gate:
         return admit
 
     async def _identify(self, request: web.Request) -> str:
-        is_public = request.match_info.route.name == "static" or request.path == "/sign-in"
+        is_public = request.match_info.route.name == "static" or request.path in _PUBLIC
         if self._accounts is None or is_public:
             return ""
         if (token := request.cookies.get(_COOKIE)) and (
@@ -60,8 +65,8 @@ class Gate:
             return name
         with contextlib.suppress(ValueError):
             given = BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8")
-            if await self._accounts.check(given.login, given.password, request.remote):
-                return str(given.login)
+            if name := await self._accounts.check(given.login, given.password, request.remote):
+                return name
         if _wants_json(request):
             # A browser would answer the challenge with a dialog, and could then never sign out.
             is_page = "Origin" in request.headers or not request.path.startswith("/api/")
@@ -73,11 +78,19 @@ class Gate:
     async def _sign_in(self, request: web.Request) -> web.Response:
         assert self._accounts is not None
         if request.method != "POST":
-            return _html("sign_in.html", problem="")
+            return _html("sign_in.html", name="", problem="")
         form = await read_form(request)
-        name, password = form.get("name", "").strip(), form.get("password", "")
-        if not await self._accounts.check(name, password, request.remote):
-            return _html("sign_in.html", 401, problem="That name and password do not match.")
+        typed, password = form.get("name", "").strip(), form.get("password", "")
+        # The form comes back at its own address, which says where the user was going.
+        try:
+            name = await self._accounts.check(typed, password, request.remote)
+        except web.HTTPTooManyRequests as refusal:
+            page = _html("sign_in.html", refusal.status, name=typed, problem=refusal.text)
+            page.headers["Retry-After"] = refusal.headers["Retry-After"]
+            return page
+        if name is None:
+            problem = "That name and password do not match."
+            return _html("sign_in.html", 401, name=typed, problem=problem)
         response = web.HTTPSeeOther(local_path(request.query.get("next", "")))
         is_https = request.secure or request.headers.get("Origin", "").startswith("https:")
         token = await self._accounts.sign_in(name)
@@ -86,7 +99,8 @@ class Gate:
 
     async def _sign_out(self, request: web.Request) -> web.Response:
         assert self._accounts is not None
-        await self._accounts.sign_out(request.cookies.get(_COOKIE, ""))
+        if token := request.cookies.get(_COOKIE):
+            await self._accounts.sign_out(token)
         response = web.HTTPSeeOther("/sign-in")
         response.del_cookie(_COOKIE)
         raise response

@@ -4,14 +4,17 @@ import hashlib
 import hmac
 import re
 import secrets
+import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
 import structlog
 
+from alerts.answers import MAX_NAME_LENGTH
+
 log = structlog.get_logger(__name__)
 
 MIN_PASSWORD_LENGTH = 10
-MAX_NAME_LENGTH = 64
 
 _SCHEME = "scrypt1"  # names the cost parameters in `_derive`
 _LINE = re.compile(rf"([^:]+):({_SCHEME}\$[0-9a-f]{{32}}\$[0-9a-f]{{64}})")
@@ -44,6 +47,19 @@ def user_line(name: str, hashed: str) -> str:
     return f"{name}:{hashed}\n"
 
 
+def fold_name(name: str) -> str:
+    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
+
+
+def find_name(typed: str, names: Collection[str]) -> str | None:
+    """Letter case counts only in a file that holds two names which differ in nothing else."""
+    if typed in names:
+        return typed
+    wanted = fold_name(typed)
+    alike = [name for name in names if fold_name(name) == wanted]
+    return alike[0] if len(alike) == 1 else None
+
+
 def read_users(path: Path) -> dict[str, str]:
     """Each user's hash. Raises ValueError with the cause, and never with a line's text."""
     try:
@@ -74,7 +90,13 @@ class UserFile:
         if not self._users:
             raise ValueError(f"{path} names no user; add one with python -m stream.board add-user")
 
+    def spelling_of(self, typed: str) -> str | None:
+        return find_name(typed, self._current_users())
+
     def hash_of(self, name: str) -> str | None:
+        return self._current_users().get(name)
+
+    def _current_users(self) -> dict[str, str]:
         if (stamp := self._current_stamp()) != self._stamp:
             self._stamp = stamp
             try:
@@ -82,7 +104,7 @@ class UserFile:
             except ValueError as error:
                 self._users = {}
                 log.error("cannot_read_board_users", cause=str(error), effect="nobody is let in")
-        return self._users.get(name)
+        return self._users
 
     def _current_stamp(self) -> tuple[int, ...]:
         try:

@@ -1,26 +1,19 @@
 """Answers what the pages and the API ask. Viewers share the work; with none, nothing is done."""
 
 import asyncio
-import heapq
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, takewhile
 from weakref import WeakKeyDictionary
 
+from alerts.answers import NO_EPISODE
 from chart.clock import HORIZON_HOURS, HOUR_MS, MINUTE_MS, now_ms
-from stream.board.queries.census import Census, Patient, take_census
+from stream.board.queries.census import Census
 from stream.board.queries.history import HistoryWindow
+from stream.board.queries.patients import Patient, assess, scale_of
 from stream.board.queries.rows import data_age_minutes, make_rows
 from stream.board.queries.summaries import ChartSummary, Summaries
-from stream.board.queries.views import (
-    Counts,
-    EngineStatus,
-    Group,
-    PatientView,
-    Row,
-    WardView,
-)
+from stream.board.queries.views import EngineStatus, Group, PatientView, Row, Scale, WardView
 from stream.board.threads import ask
 from stream.engine.engine import Engine
 from stream.store.answers import Answers
@@ -41,18 +34,16 @@ class Board:
         answers: Answers,
         engine: Engine,
         stale_hours: float = HORIZON_HOURS,
+        quiet_hours: float | None = None,
         simulated_clock: Callable[[], int] | None = None,
     ) -> None:
         self.now_ms = simulated_clock or now_ms
         self._simulated = simulated_clock is not None
-        self._store, self._answers = store, answers
-        self._engine = engine
-        self._stale_hours = stale_hours
-        self._stale_ms = stale_hours * HOUR_MS
+        self._store, self._answers, self._engine = store, answers, engine
+        self._stale_hours, self._quiet_hours = stale_hours, quiet_hours
         slow = ThreadPoolExecutor(1, "board-histories")
-        self._sketches = Summaries(
-            store, engine, slow, HistoryWindow(CHART_HOURS, 20 * MINUTE_MS, True)
-        )
+        sketch = HistoryWindow(CHART_HOURS, 20 * MINUTE_MS, sketch=True)
+        self._sketches = Summaries(store, engine, slow, sketch)
         self._charts = Summaries(store, engine, slow, HistoryWindow(CHART_HOURS))
         self._census: asyncio.Task[Census] | None = None
         self._census_expires_at = 0.0
@@ -60,57 +51,75 @@ class Board:
 
     async def ward(
         self,
-        ward: str | None,
+        name: str | None,
         group: Group | None = None,
         offset: int = 0,
         limit: int | None = None,
         patience: float | None = None,
-        new_alerts: int = 0,
     ) -> WardView:
-        """With `patience`, rows whose histories take more seconds than that come without them.
-
-        Up to `new_alerts` unanswered alerts are added from beyond the limit, the newest ones.
-        """
+        """With `patience`, rows whose histories take more seconds than that come without them."""
         census = await self._shared_census()
-        patients = census.ranked.get(ward, [])
-        if group is not None:
-            patients = [patient for patient in patients if patient.group == group]
+        ward = census.ward(name)
+        patients = [patient for patient in ward.patients if group in (None, patient.group)]
         shown = patients[offset:][:limit]
-        shown += _newest_unanswered(patients[offset + len(shown) :], new_alerts)
         summaries = await self._sketches.of([patient.stored for patient in shown], patience)
         sources, rows = list(zip(shown, summaries, strict=True)), []
         for start in range(0, len(sources), _ROWS_AT_ONCE):
-            rows += self._remembered_rows(sources[start : start + _ROWS_AT_ONCE], census)
+            rows += self._remembered_rows(sources[start : start + _ROWS_AT_ONCE], census.now_ms)
             await asyncio.sleep(0)  # Kafka's heartbeats share this loop
-        counts = census.everyone if ward is None else census.wards.get(ward, Counts())
-        return WardView(self._status(census), census.wards, counts, len(patients), offset, rows)
+        wards = {each.status.name or "": each for each in census.wards.values()}
+        scale = scale_of(self._engine, name, ward.status.setting)
+        return WardView(
+            self._status(census, scale),
+            ward.status,
+            ward.unanswered,
+            {each: wards[each].status for each in wards},
+            {each: wards[each].counts for each in wards},
+            ward.counts,
+            len(patients),
+            offset,
+            rows,
+        )
 
-    async def find(self, encounter_id: str) -> tuple[Census, Patient] | None:
+    async def find(self, encounter_id: str) -> Patient | None:
         """An encounter as it stands now, or the one that it was merged into."""
-        while True:
-            census = await ask(self._count, [encounter_id])
-            if not census.ranked[None]:
-                return None
-            patient = census.ranked[None][0]
-            if patient.stored.state.merged_into is None:
-                return census, patient
-            encounter_id = patient.stored.state.merged_into
+        while found := await ask(self._assess, [encounter_id]):
+            if (survivor := found[0].stored.state.merged_into) is None:
+                return found[0]
+            encounter_id = survivor
+        return None
+
+    async def encounter_of(self, episode_id: str) -> str | None:
+        """The open encounter whose latest episode this is."""
+        states = (each.stored.state for each in (await self._shared_census()).ward(None).patients)
+        return next((s.encounter_id for s in states if s.episode_id == episode_id), None)
 
     async def patient(self, encounter_id: str) -> PatientView | None:
-        if (found := await self.find(encounter_id)) is None:
+        if (patient := await self.find(encounter_id)) is None:
             return None
-        census, patient = found
+        state = patient.stored.state
         (summary,) = await self._charts.of([patient.stored], None)
         assert summary is not None
-        episodes = {alert.episode_id for alert in summary.alerts}
-        actions = await ask(self._answers.of_episodes, {*episodes, patient.stored.state.episode_id})
+        episode_ids = {NO_EPISODE, state.episode_id, *(a.episode_id for a in summary.alerts)}
+        answers = [
+            answer
+            for given in (await ask(self._answers.of_episodes, episode_ids)).values()
+            for answer in given
+            if answer.episode_id or answer.encounter_id in (state.encounter_id, *summary.merged)
+        ]
+        census = await self._shared_census()
+        ward = census.ward(state.ward or "")
         return PatientView(
-            self._status(census),
-            self._remembered_rows([(patient, summary)], census)[0],
-            [] if patient.stored.state.is_child else summary.points,
+            self._status(census, patient.scale),
+            ward.status,
+            ward.unanswered,
+            self._remembered_rows([(patient, summary)], self.now_ms())[0],
+            summary.merged,
+            [] if state.is_child else summary.points,
             summary.alerts,
-            sorted(chain(*actions.values()), key=lambda action: action.time),
+            sorted(answers, key=lambda answer: answer.time),
             summary.series,
+            summary.amendments,
         )
 
     def note_change(self) -> None:
@@ -128,41 +137,44 @@ class Board:
             self._census = asyncio.create_task(ask(self._take_census))
         return await asyncio.shield(self._census)
 
-    def _count(self, ids: Sequence[str] | None = None) -> Census:
-        return take_census(self._store, self._answers, self.now_ms(), self._stale_ms, ids)
+    def _assess(self, ids: Sequence[str]) -> list[Patient]:
+        states, stale_ms = self._store.states(ids), self._stale_hours * HOUR_MS
+        return assess(states, self._answers, self._engine, self.now_ms(), stale_ms)
 
     def _take_census(self) -> Census:
         started_at, started_cpu = time.monotonic(), time.thread_time()
-        census = self._count()
+        store = self._store
+        times = self.now_ms(), store.current_as_of_ms()
+        listed = self._assess(store.open_encounters())
+        patients = [patient for patient in listed if patient.stored.state.status == "active"]
+        census = Census(patients, store.rejections(), self._engine.site, *times, self._quiet_hours)
         cost = time.thread_time() - started_cpu
         self._census_expires_at = started_at + max(_CENSUS_SECONDS, cost / _CENSUS_SHARE)
         return census
 
     def _remembered_rows(
-        self, sources: Sequence[tuple[Patient, ChartSummary | None]], census: Census
+        self, sources: Sequence[tuple[Patient, ChartSummary | None]], now_ms: int
     ) -> list[Row]:
         """A row stays the same object until its patient changes or its data is a minute older.
 
         So rows lapse one by one, and not all together as the clock's minute ends.
         """
-        rows = [self._kept_row(patient, summary, census) for patient, summary in sources]
+        rows = [self._kept_row(patient, summary, now_ms) for patient, summary in sources]
         lacking = [source for source, row in zip(sources, rows, strict=True) if row is None]
-        made = make_rows(lacking, census.now_ms, self._status(census))
+        made = make_rows(lacking, now_ms, self._stale_hours)
         for (patient, summary), row in zip(lacking, made, strict=True):
             if summary is not None:
                 self._rows[summary] = patient, row
         new = iter(made)
         return [row or next(new) for row in rows]
 
-    def _kept_row(
-        self, patient: Patient, summary: ChartSummary | None, census: Census
-    ) -> Row | None:
+    def _kept_row(self, patient: Patient, summary: ChartSummary | None, now_ms: int) -> Row | None:
         if summary is None or (kept := self._rows.get(summary)) is None:
             return None
-        minutes = data_age_minutes(patient.stored.state, census.now_ms)
+        minutes = data_age_minutes(patient.stored.state, now_ms)
         return kept[1] if (kept[0], kept[1].data_age_minutes) == (patient, minutes) else None
 
-    def _status(self, census: Census) -> EngineStatus:
+    def _status(self, census: Census, scale: Scale) -> EngineStatus:
         as_of_ms = census.current_as_of_ms
         lag = None if as_of_ms is None else max(0, census.now_ms - as_of_ms) // 1000
         return EngineStatus(
@@ -171,16 +183,8 @@ class Board:
             simulated=self._simulated,
             model=self._engine.model_name,
             horizon_hours=HORIZON_HOURS,
-            usual_risk=self._engine.usual_risk,
-            upper_threshold=self._engine.policy.upper,
-            lower_threshold=self._engine.policy.lower,
+            usual_risk=scale.usual_risk,
+            upper_threshold=scale.upper_threshold,
+            lower_threshold=scale.lower_threshold,
             stale_hours=self._stale_hours,
         )
-
-
-def _newest_unanswered(ranked: Sequence[Patient], count: int) -> list[Patient]:
-    alerting = takewhile(lambda patient: patient.group == "alerting", ranked)
-    waiting = [patient for patient in alerting if patient.alert_state == "unanswered"]
-    paged_ms = [patient.stored.state.episode.paged_ms or 0 for patient in waiting]
-    newest = heapq.nlargest(count, range(len(waiting)), key=paged_ms.__getitem__)
-    return [waiting[position] for position in sorted(newest)]

@@ -1,102 +1,110 @@
-"""Every open encounter at one moment, in the board's order. It reads no history."""
+"""Every open encounter at one moment, by ward, and whether each ward's feed is flowing."""
 
-import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
-from alerts.answers import Answer, AnswerKind
-from chart.clock import to_ms
-from stream.board.queries.views import AlertState, Counts, Group
-from stream.engine.encounter import EncounterState
-from stream.store.answers import Answers
-from stream.store.format import Store, Stored
+from alerts.site import SitePolicy, fold_ward
+from chart.clock import HOUR_MS, to_datetime
+from chart.events import DEFAULT_SETTING, CareSetting
+from stream.board.queries.patients import Patient, as_people_sort
+from stream.board.queries.views import Counts, Feed, FeedState, Unanswered, WardStatus
+from stream.store.format import Rejection
 
-_STATE_AFTER: dict[AnswerKind, AlertState] = {
-    "acknowledge": "acknowledged",
-    "treating": "treating",
-    "snooze": "snoozed",
-}
-_GROUP_ORDER: dict[Group, int] = {"alerting": 0, "scored": 1, "unknown": 2}
-
-
-class Patient(NamedTuple):
-    stored: Stored
-    group: Group
-    is_stale: bool
-    alert_state: AlertState = "none"
-    action: Answer | None = None
-    action_published: bool = True
+# A ward may go from one round of observations to the next with nothing charted.
+QUIET_HOURS: Mapping[CareSetting, float] = {"emergency": 2, "ward": 3, "icu": 2}
+_REJECTIONS_THAT_COUNT = 2  # one bad message is not a broken feed
+_MAX_UNANSWERED = 200
 
 
 @dataclass(frozen=True)
+class Ward:
+    status: WardStatus
+    patients: list[Patient]  # in the board's order
+
+    @cached_property
+    def counts(self) -> Counts:
+        groups = Counter(patient.group for patient in self.patients)
+        unanswered = sum(patient.alert_state == "unanswered" for patient in self.patients)
+        return Counts(len(self.patients), groups["alerting"], unanswered, groups["unknown"])
+
+    @cached_property
+    def unanswered(self) -> list[Unanswered]:
+        waiting = [patient for patient in self.patients if patient.alert_state == "unanswered"]
+        waiting.sort(key=lambda patient: -patient.fired_ms)
+        return [
+            Unanswered(
+                s.episode_id, s.page_sequence, s.encounter_id, s.ward, s.bed, s.episode.level
+            )
+            for s in (patient.stored.state for patient in waiting[:_MAX_UNANSWERED])
+        ]
+
+
 class Census:
-    now_ms: int
-    current_as_of_ms: int | None
-    ranked: dict[str | None, list[Patient]]  # by ward; under None, all of them
-    everyone: Counts
-    wards: dict[str, Counts]
+    def __init__(
+        self,
+        patients: list[Patient],
+        rejections: Sequence[Rejection],
+        site: SitePolicy,
+        now_ms: int,
+        current_as_of_ms: int | None,
+        quiet_hours: float | None = None,
+    ) -> None:
+        self.now_ms, self.current_as_of_ms = now_ms, current_as_of_ms
+        self._site, self._quiet_hours = site, quiet_hours
+        on_ward: defaultdict[str, list[Patient]] = defaultdict(list)
+        ward_of = {}
+        for patient in patients:
+            state = patient.stored.state
+            ward_of[state.encounter_id] = ward = fold_ward(state.ward or "")
+            on_ward[ward].append(patient)
+        # A message that names no ward may be any ward's, if nothing at all has been taken since.
+        self._rejected_ms: defaultdict[str | None, list[int]] = defaultdict(list)
+        taken_ms = _taken_ms(patients)
+        for each in rejections:
+            named = fold_ward(each.ward) if each.ward else ward_of.get(each.encounter_id or "")
+            if named is not None or each.time_ms > taken_ms:
+                self._rejected_ms[named].append(each.time_ms)
+        self.wards = {w: self._ward(w, on_ward[w]) for w in sorted(on_ward, key=as_people_sort)}
+        is_quiet = all(ward.status.feed.state != "live" for ward in self.wards.values())
+        feed = _feed(patients, [each.time_ms for each in rejections], is_quiet)
+        self._everyone = Ward(WardStatus(None, None, feed), patients)
+
+    def ward(self, name: str | None) -> Ward:
+        """By any spelling of its name. None stands for all wards together."""
+        if name is None:
+            return self._everyone
+        return self.wards.get(fold_ward(name)) or self._ward(name, [])
+
+    def _ward(self, name: str, patients: list[Patient]) -> Ward:
+        spellings = Counter(" ".join((p.stored.state.ward or "").split()) for p in patients)
+        settings = Counter(patient.scale.setting for patient in patients)
+        name = min(spellings, key=lambda each: (-spellings[each], each), default=name)
+        setting = self._site.setting_of(name) or min(
+            settings, key=lambda each: (-settings[each], each), default=DEFAULT_SETTING
+        )
+        # With no reading at all, the silence counts from the first patient's last movement.
+        heard_ms = _measured_ms(patients) or min(
+            (patient.stored.state.clock_ms for patient in patients), default=self.now_ms
+        )
+        is_quiet = self.now_ms - heard_ms > (self._quiet_hours or QUIET_HOURS[setting]) * HOUR_MS
+        rejected_ms = self._rejected_ms.get(fold_ward(name), []) + self._rejected_ms.get(None, [])
+        return Ward(WardStatus(name, setting, _feed(patients, rejected_ms, is_quiet)), patients)
 
 
-def take_census(
-    store: Store, answers: Answers, now_ms: int, stale_ms: float, ids: Sequence[str] | None = None
-) -> Census:
-    """Of all open encounters, or of the ones named, whether open or not."""
-    current_as_of_ms = store.current_as_of_ms()
-    states = store.states(store.open_encounters() if ids is None else ids)
-    if ids is None:
-        states = [state for state in states if state.state.status == "active"]
-    actions = answers.of_episodes([s.state.episode_id for s in states if s.state.episode.open])
-    unpublished = {action.id for action in answers.unpublished()} if actions else set()
-    patients = [_assess(state, actions, unpublished, now_ms, stale_ms) for state in states]
-    patients.sort(key=_rank)
-    ranked: defaultdict[str | None, list[Patient]] = defaultdict(list, {None: patients})
-    for patient in patients:
-        ranked[patient.stored.state.ward or ""].append(patient)
-    names = sorted((ward for ward in ranked if ward is not None), key=_as_people_sort)
-    wards = {ward: _count(ranked[ward]) for ward in names}
-    return Census(now_ms, current_as_of_ms, dict(ranked), _count(patients), wards)
+def _feed(patients: Sequence[Patient], rejected_ms: Sequence[int], is_quiet: bool) -> Feed:
+    taken_ms, measured_ms = _taken_ms(patients), _measured_ms(patients)
+    rejected = sum(time_ms > taken_ms for time_ms in rejected_ms)
+    state: FeedState = "empty" if not patients else "quiet" if is_quiet else "live"
+    if rejected >= _REJECTIONS_THAT_COUNT:
+        state = "rejected"
+    return Feed(state, to_datetime(measured_ms) if measured_ms else None, rejected)
 
 
-def _as_people_sort(name: str) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda number: number[0].zfill(9), name.casefold()), name
+def _measured_ms(patients: Sequence[Patient]) -> int:
+    return max((patient.stored.state.measured_ms or 0 for patient in patients), default=0)
 
 
-def _assess(
-    stored: Stored,
-    actions: dict[str, list[Answer]],
-    unpublished: Collection[str],
-    now_ms: int,
-    stale_ms: float,
-) -> Patient:
-    state = stored.state
-    is_stale = state.measured_ms is not None and now_ms - state.measured_ms > stale_ms
-    if not state.episode.open:
-        is_known = state.risk is not None and not is_stale
-        return Patient(stored, "scored" if is_known else "unknown", is_stale)
-    if not actions[state.episode_id]:
-        return Patient(stored, "alerting", is_stale, "unanswered")
-    action = actions[state.episode_id][-1]
-    answered = _alert_state(state, action, now_ms)
-    return Patient(stored, "alerting", is_stale, answered, action, action.id not in unpublished)
-
-
-def _alert_state(state: EncounterState, action: Answer, now_ms: int) -> AlertState:
-    has_expired = action.until is not None and to_ms(action.until) <= now_ms
-    if has_expired or action.sequence < state.alert_count:
-        return "unanswered"
-    return _STATE_AFTER[action.action]
-
-
-def _rank(patient: Patient) -> tuple[int, bool, float, str]:
-    """Answering an alert does not move its row: the next patient would slide under the finger."""
-    state = patient.stored.state
-    group = _GROUP_ORDER[patient.group]
-    return group, state.is_child, -(state.risk or 0), state.encounter_id
-
-
-def _count(patients: Sequence[Patient]) -> Counts:
-    groups = [patient.group for patient in patients]
-    unanswered = [patient.alert_state for patient in patients].count("unanswered")
-    return Counts(len(patients), groups.count("alerting"), unanswered, groups.count("unknown"))
+def _taken_ms(patients: Sequence[Patient]) -> int:
+    return max((patient.stored.state.received_ms or 0 for patient in patients), default=0)

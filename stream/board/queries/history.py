@@ -7,10 +7,10 @@ from typing import NamedTuple
 from alerts.record import Alert
 from chart.chart import Chart
 from chart.clock import HOUR_MS, MINUTE_MS
-from chart.events import Measurements
+from chart.events import AdtEvent, CareSetting, Measurements
 from chart.scores import VALID_HOURS
 from chart.timeline import BURST_READINGS
-from stream.engine.encounter import EncounterState, MergeEvent
+from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
 from stream.store.format import Entry, Store, encode
 
 _FIRST_READ = 96
@@ -29,12 +29,22 @@ class HistoryWindow(NamedTuple):
     sketch: bool = False
 
 
+class Placement(NamedTuple):
+    """What decides the scale of a risk, and from when."""
+
+    since_ms: int = 0
+    ward: str | None = None
+    setting: CareSetting | None = None
+
+
 class History:
     def __init__(self, window: HistoryWindow, state: EncounterState) -> None:
         self.window = window
         self.newest_ms = state.measured_ms or state.clock_ms
         self.chart = Chart()
         self.alerts: list[Alert] = []
+        self.merged: list[EncounterState] = []  # as each stood when it was merged into this one
+        self.placements = [Placement()]
         self.length = 0
         self._first_length = 0
         self._last_entry = b""
@@ -43,7 +53,7 @@ class History:
 
     @property
     def risks(self) -> list[tuple[int, float]]:
-        """Times and risks. As for an alert, the time is the newest event time until then."""
+        """Times and risks. As for an alert, the time is that of the newest reading until then."""
         return list(self._risks.values())
 
     def can_grow_to(self, length: int) -> bool:
@@ -72,15 +82,26 @@ class History:
         recent = [m for m in _measurements(entries) if m.time_ms >= since_ms or _amends(m)]
         for event in _sketch(recent) if self.window.sketch else recent:
             self.chart.apply(event)
-        clock_ms, step_ms = self._clock_ms, self.window.risk_step_ms
         for entry in entries:
             self.alerts += entry.alerts
             for scored, risk in zip(entry.events, entry.risks, strict=True):
-                if isinstance(scored, Measurements | MergeEvent):
-                    clock_ms = max(clock_ms, scored.time_ms)
-                    if risk is not None and clock_ms >= since_ms:
-                        self._risks[clock_ms // step_ms] = clock_ms, risk
-        self._clock_ms = clock_ms
+                self._note(scored)
+                if risk is not None and self._clock_ms >= max(since_ms, 1):
+                    self._risks[self._clock_ms // self.window.risk_step_ms] = self._clock_ms, risk
+
+    def _note(self, event: HistoryEvent) -> None:
+        if isinstance(event, MergeEvent):
+            self.merged.append(event.source)
+            self._clock_ms = max(self._clock_ms, event.source.measured_ms or 0)
+        elif isinstance(event, Measurements):
+            self._clock_ms = max(
+                self._clock_ms, min(event.time_ms, event.received_ms or event.time_ms)
+            )
+        if isinstance(event, Measurements | AdtEvent) and (event.ward or event.setting):
+            _, ward, setting = self.placements[-1]
+            now = event.ward or ward, event.setting or setting
+            if now != (ward, setting):
+                self.placements.append(Placement(self._clock_ms, *now))
 
 
 def catch_up(

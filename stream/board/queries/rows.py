@@ -6,26 +6,26 @@ from collections.abc import Sequence
 from chart.clock import HOUR_MS, MINUTE_MS, to_datetime
 from chart.scores import INPUTS, VALID_HOURS, news2, total
 from chart.variables import BY_NAME
-from stream.board.queries.census import Patient
+from stream.board.queries.patients import Patient
 from stream.board.queries.summaries import ChartSummary
-from stream.board.queries.views import DataState, EngineStatus, News2, OpenAlert, Point, Row, Trend
+from stream.board.queries.views import DataState, News2, OpenAlert, Point, Row, Trend
 from stream.engine.encounter import EncounterState
 
 RECENT_HOURS = 12
 
 _CORE_VITALS = [BY_NAME[name] for name in ("HR", "Resp", "Temp", "SBP", "O2Sat")]
 _MISSING_WHEN_THIN = 2  # one is usual: a monitor takes no temperature
-_TREND_HOURS = 3
+_TREND_HOURS = 3.5  # so that sets three hours apart count, however they were timed
 _TREND_FACTOR = 1.25
 _TREND_STEP = 0.25  # of the usual risk: a tiny risk that doubles is noise
 
 
 def make_rows(
-    sources: Sequence[tuple[Patient, ChartSummary | None]], now_ms: int, engine: EngineStatus
+    sources: Sequence[tuple[Patient, ChartSummary | None]], now_ms: int, stale_hours: float
 ) -> list[Row]:
     scores = _news2([summary for _, summary in sources], now_ms) if sources else []
     return [
-        _row(patient, summary, score, now_ms, engine)
+        _row(patient, summary, score, now_ms, stale_hours)
         for (patient, summary), score in zip(sources, scores, strict=True)
     ]
 
@@ -40,11 +40,11 @@ def _row(
     summary: ChartSummary | None,
     score: News2 | None,
     now_ms: int,
-    engine: EngineStatus,
+    stale_hours: float,
 ) -> Row:
     state = patient.stored.state
     measured_ms = state.measured_ms
-    fresh_ms = now_ms - engine.stale_hours * HOUR_MS
+    fresh_ms = now_ms - stale_hours * HOUR_MS
     missing = [
         variable.label
         for variable in _CORE_VITALS
@@ -52,7 +52,7 @@ def _row(
     ]
     data = _data_state(patient, summary, missing)
     risk = None if patient.is_stale else state.risk
-    risks = summary.risks if summary and state.risk is not None else []
+    risks = summary.comparable_risks if summary and state.risk is not None else []
     since_ms = now_ms - RECENT_HOURS * HOUR_MS
     return Row(
         encounter_id=state.encounter_id,
@@ -62,6 +62,7 @@ def _row(
         age=state.age,
         sex=state.sex,
         status=state.status,
+        scale=patient.scale,
         group=patient.group,
         data=data,
         missing_vitals=missing,
@@ -69,10 +70,11 @@ def _row(
         data_age_minutes=data_age_minutes(state, now_ms),
         risk=risk,
         last_risk=state.risk,
-        trend=None if risk is None else _trend(risks, engine.usual_risk),
+        trend=None if risk is None else trend_of(risks, patient.scale.usual_risk),
         recent_risks=[Point(to_datetime(at), value) for at, value in risks if at >= since_ms],
         alert_state=patient.alert_state,
         alert=_open_alert(patient, summary) if state.episode.open else None,
+        treatment=None if state.episode.open else patient.answer,
         reasons=summary.reasons if summary else [],
         news2=None if state.is_child else score,  # NEWS2 is for adults too
     )
@@ -93,24 +95,30 @@ def _data_state(patient: Patient, summary: ChartSummary | None, missing: list[st
 
 def _open_alert(patient: Patient, summary: ChartSummary | None) -> OpenAlert:
     state = patient.stored.state
-    newest = summary.alerts[-1] if summary and summary.alerts else None
+    episode, key = state.episode, (state.episode_id, state.page_sequence)
+    alerts = summary.alerts if summary and episode.source == "screen" else []
+    paged = next((alert for alert in alerts if (alert.episode_id, alert.sequence) == key), None)
     return OpenAlert(
-        episode_id=state.episode_id,
-        sequence=state.alert_count,
-        time=to_datetime(state.episode.paged_ms or state.clock_ms),
-        escalated=newest is not None and newest.kind == "escalated",
-        action=patient.action,
-        action_published=patient.action_published,
+        *key,
+        time=to_datetime(episode.paged_ms or state.clock_ms),
+        fired_at=to_datetime(patient.fired_ms),
+        source=episode.source,
+        level=episode.level,
+        criteria=paged.contributors if paged and not episode.amended else [],
+        amended=episode.amended,
+        escalated=episode.escalated,
+        action=patient.answer,
+        action_published=patient.is_published,
     )
 
 
-def _trend(risks: Sequence[tuple[int, float]], usual_risk: float) -> Trend | None:
-    """The newest risk against the one three hours before it, or the first if there is none."""
-    if len(risks) < 2:
+def trend_of(risks: Sequence[tuple[int, float]], usual_risk: float) -> Trend | None:
+    """The newest risk against the recent one that is furthest from it, or else the one before."""
+    if len(risks) < 2 or risks[-1][0] - risks[-2][0] > RECENT_HOURS * HOUR_MS:
         return None
     newest_ms, newest = risks[-1]
-    then_ms = newest_ms - _TREND_HOURS * HOUR_MS
-    earlier = next((risk for at, risk in reversed(risks) if at <= then_ms), risks[0][1])
+    recent = [risk for at, risk in risks[:-1] if newest_ms - at <= _TREND_HOURS * HOUR_MS]
+    earlier = max(recent, key=lambda risk: abs(risk - newest), default=risks[-2][1])
     low, high = sorted((earlier, newest))
     if high < max(low * _TREND_FACTOR, low + _TREND_STEP * usual_risk):
         return "steady"

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import structlog
 
@@ -17,28 +18,33 @@ from alerts.wording import describe
 from chart.clock import HOUR_MS, to_datetime
 from chart.timeline import Reading
 from chart.variables import VARIABLES
+from model.interface import Subject
 from stream.board.queries.history import History, HistoryWindow, catch_up
-from stream.board.queries.views import Measured, Point, Series
+from stream.board.queries.patients import scale_of
+from stream.board.queries.views import Amendment, Measured, Point, Series
 from stream.engine.encounter import EncounterState
-from stream.engine.engine import MAX_CONTRIBUTORS, Engine
+from stream.engine.engine import EXPLAINED_MS, MAX_CONTRIBUTORS, Engine
 from stream.store.format import Store, Stored
 
 log = structlog.get_logger(__name__)
 
-_EXPLAINED_MS = 72 * HOUR_MS  # as for an alert
 _AT_ONCE = 25  # so that one large request takes turns with the others
 _FORGET_SECONDS = 300
+_MAX_MERGED = 20
+_MAX_AMENDMENTS = 100
 
 
 @dataclass(frozen=True, eq=False)
 class ChartSummary:
     version: bytes
     latest: dict[int, Reading]  # by variable
-    risks: list[tuple[int, float]]
-    alerts: list[Alert]
+    comparable_risks: list[tuple[int, float]]  # since they came to mean what they mean now
+    alerts: list[Alert]  # oldest first, with those of merged encounters
+    merged: list[str]
     reasons: list[Contributor]
-    points: list[Point]  # these two are empty in a sketch
+    points: list[Point]  # these three are empty in a sketch
     series: list[Series]
+    amendments: list[Amendment]
 
 
 class Summaries:
@@ -50,6 +56,7 @@ class Summaries:
         self._thread = thread
         self._window = window
         self._histories: dict[str, History] = {}
+        self._merged: dict[str, dict[str, History]] = {}  # by survivor, then by their own ids
         self._summaries: dict[str, ChartSummary] = {}
         self._wanted_at: dict[str, float] = {}
         self._under_way: dict[str, asyncio.Task[None]] = {}
@@ -78,12 +85,10 @@ class Summaries:
         return summary is not None and summary.version == stored.version
 
     def forget_unwatched(self) -> None:
+        before = time.monotonic() - _FORGET_SECONDS
         for encounter_id, wanted_at in list(self._wanted_at.items()):
-            if (
-                time.monotonic() - wanted_at > _FORGET_SECONDS
-                and encounter_id not in self._under_way
-            ):
-                for kept in (self._wanted_at, self._summaries, self._histories):
+            if wanted_at < before and encounter_id not in self._under_way:
+                for kept in (self._wanted_at, self._summaries, self._histories, self._merged):
                     kept.pop(encounter_id, None)
 
     async def _refresh(self, states: dict[str, Stored]) -> None:
@@ -100,33 +105,70 @@ class Summaries:
         catch_up(self._store, [state.state for state in states], self._histories, self._window)
         reasons = self._explain([s.state for s in states if self._needs_reasons(s.state)])
         for stored in states:
-            state, encounter_id = stored.state, stored.state.encounter_id
-            history = self._histories[encounter_id]
-            since_ms = (state.measured_ms or 0) - round(self._window.hours * HOUR_MS)
-            timeline = history.chart.timeline
-            readings = list(timeline.readings(since_ms))
-            risks = [point for point in history.risks if point[0] >= since_ms]
-            sketch = self._window.sketch
-            self._summaries[encounter_id] = ChartSummary(
-                stored.version,
-                latest={reading.variable: reading for reading in readings},
-                risks=risks,
-                alerts=list(history.alerts),
-                reasons=reasons.get(encounter_id, []),
-                points=[] if sketch else [Point(to_datetime(at), risk) for at, risk in risks],
-                series=[] if sketch else _series(readings),
-            )
+            encounter_id = stored.state.encounter_id
+            self._summaries[encounter_id] = self._summary(stored, reasons.get(encounter_id, []))
+
+    def _summary(self, stored: Stored, reasons: list[Contributor]) -> ChartSummary:
+        state, sketch = stored.state, self._window.sketch
+        own, merged = self._histories[state.encounter_id], self._merged_into(state.encounter_id)
+        histories = [*merged.values(), own]
+        since_ms = (state.measured_ms or 0) - round(self._window.hours * HOUR_MS)
+        readings = list(own.chart.timeline.readings(since_ms))
+        risks = sorted(
+            {at: risk for h in histories for at, risk in h.risks if at >= since_ms}.items()
+        )
+        scaled_ms = self._scaled_since_ms(state, own)
+        alerts = {alert.id: alert for history in histories for alert in history.alerts}
+        removed = [] if sketch else [r for h in histories for r in h.chart.timeline.removed()]
+        return ChartSummary(
+            stored.version,
+            latest={reading.variable: reading for reading in readings},
+            comparable_risks=[point for point in own.risks if point[0] >= scaled_ms],
+            alerts=sorted(alerts.values(), key=lambda a: (a.emitted_at or a.time, a.sequence)),
+            merged=list(merged),
+            reasons=reasons,
+            points=[] if sketch else [Point(to_datetime(at), risk) for at, risk in risks],
+            series=[] if sketch else _series(readings),
+            amendments=_amendments([r for r in removed if r.time_ms >= since_ms], readings),
+        )
+
+    def _merged_into(self, encounter_id: str) -> dict[str, History]:
+        """The histories of the encounters that this one took in. They no longer change."""
+        known = self._merged.setdefault(encounter_id, {})
+        while len(known) < _MAX_MERGED:
+            sources = [
+                s for h in (self._histories[encounter_id], *known.values()) for s in h.merged
+            ]
+            if not (unread := [s for s in sources if s.encounter_id not in known]):
+                break
+            catch_up(self._store, unread[-_MAX_MERGED:], known, self._window)
+        return known
+
+    def _scaled_since_ms(self, state: EncounterState, history: History) -> int:
+        """A risk of onset and a risk of a diagnosis make no trend together."""
+        outcome, since_ms = scale_of(self._engine, state.ward, state.sent_setting).outcome, 0
+        for before, after in pairwise(history.placements):
+            if scale_of(self._engine, before.ward, before.setting).outcome != outcome:
+                since_ms = after.since_ms
+        return since_ms
 
     def _needs_reasons(self, state: EncounterState) -> bool:
         """What raises a risk that is under the usual one is of no use to anybody."""
-        raised = state.episode.open or (state.risk or 0) > self._engine.usual_risk
+        usual_risk = scale_of(self._engine, state.ward, state.sent_setting).usual_risk
+        raised = state.episode.open or (state.risk or 0) > usual_risk
         return raised and len(self._histories[state.encounter_id].chart.timeline) > 0
 
     def _explain(self, states: Sequence[EncounterState]) -> dict[str, list[Contributor]]:
         timelines = [self._histories[s.encounter_id].chart.timeline for s in states]
-        recent = [t.as_of(t.revision, (t.newest_ms or 0) - _EXPLAINED_MS) for t in timelines]
+        recent = [t.as_of(t.revision, (t.newest_ms or 0) - EXPLAINED_MS) for t in timelines]
+        subjects = [
+            Subject(
+                timeline, scale_of(self._engine, state.ward, state.sent_setting).setting, state.age
+            )
+            for state, timeline in zip(states, recent, strict=True)
+        ]
         try:
-            explained = self._engine.scorer.explain(recent)
+            explained = self._engine.scorer.explain(subjects)
         except Exception as error:  # a failing scorer must not take the alerts off the board
             log.error("cannot_explain_for_board", exc_info=error)
             return {}
@@ -138,10 +180,29 @@ class Summaries:
 
 def _series(readings: Sequence[Reading]) -> list[Series]:
     measured: defaultdict[int, list[Measured]] = defaultdict(list)
-    for time_ms, variable, value, _, comparator in readings:
-        measured[variable].append(Measured(to_datetime(time_ms), value, comparator))
+    for reading in readings:
+        measured[reading.variable].append(_measured(reading))
     return [
         Series(v.name, v.label, v.unit, v.bedside, v.normal, measured[v.id])
         for v in VARIABLES
         if v.id in measured
     ]
+
+
+def _amendments(removed: Sequence[Reading], current: Sequence[Reading]) -> list[Amendment]:
+    """A reading that is gone was corrected if another has its id or its time, else withdrawn."""
+    if not removed:
+        return []
+    by_result = {(r.variable, r.result): r for r in current if r.result}
+    by_time = {(r.variable, r.time_ms): r for r in current}
+    amendments = []
+    for was in sorted({r[:3]: r for r in removed}.values(), key=lambda r: r[:3])[-_MAX_AMENDMENTS:]:
+        now = by_result.get((was.variable, was.result)) or by_time.get((was.variable, was.time_ms))
+        if now is None or now[:3] != was[:3]:  # else it was corrected back to what it was
+            name = VARIABLES[was.variable].name
+            amendments.append(Amendment(name, _measured(was), _measured(now) if now else None))
+    return amendments
+
+
+def _measured(reading: Reading) -> Measured:
+    return Measured(to_datetime(reading.time_ms), reading.value, reading.comparator)

@@ -6,14 +6,28 @@ from typing import Literal
 from msgspec import Struct
 
 from alerts.answers import Answer
-from alerts.record import Alert, Contributor
-from chart.events import Comparator, Sex
+from alerts.record import Alert, Contributor, ScreenLevel, Source
+from chart.contribution import Outcome
+from chart.events import CareSetting, Comparator, Sex
 from stream.engine.encounter import Status
 
-AlertState = Literal["none", "unanswered", "acknowledged", "treating", "snoozed"]
+AlertState = Literal[
+    "none", "unanswered", "acknowledged", "treating", "snoozed", "not_sepsis", "lapsed"
+]
 DataState = Literal["current", "thin", "stale", "no_data", "under_18", "loading"]
+FeedState = Literal["live", "quiet", "rejected", "empty"]
 Trend = Literal["rising", "steady", "falling"]
 Group = Literal["alerting", "scored", "unknown"]
+
+
+class Scale(Struct, frozen=True):
+    """What a risk means where the patient is, and where it alerts."""
+
+    setting: CareSetting
+    outcome: Outcome
+    usual_risk: float
+    upper_threshold: float
+    lower_threshold: float
 
 
 class News2(Struct):
@@ -30,7 +44,12 @@ class Point(Struct, gc=False):
 class OpenAlert(Struct):
     episode_id: str
     sequence: int
-    time: datetime
+    time: datetime  # of the newest reading behind it
+    fired_at: datetime
+    source: Source
+    level: ScreenLevel | None
+    criteria: list[Contributor]  # of the screen, if that is the source
+    amended: bool  # a reading behind it has since been corrected or withdrawn
     escalated: bool
     action: Answer | None  # the newest, even if it has lapsed
     action_published: bool
@@ -44,6 +63,7 @@ class Row(Struct, weakref=True, eq=False):  # its drawing is kept for as long as
     age: float | None
     sex: Sex | None
     status: Status
+    scale: Scale
     group: Group
     data: DataState
     missing_vitals: list[str]
@@ -55,11 +75,14 @@ class Row(Struct, weakref=True, eq=False):  # its drawing is kept for as long as
     recent_risks: list[Point]
     alert_state: AlertState
     alert: OpenAlert | None
+    treatment: Answer | None  # marked before any alert
     reasons: list[Contributor]
     news2: News2 | None
 
 
 class EngineStatus(Struct):
+    """The usual risk and the thresholds are those of the ward or the patient asked for."""
+
     state: Literal["current", "behind", "starting"]
     behind_seconds: int | None
     simulated: bool
@@ -78,8 +101,32 @@ class Counts(Struct):
     unknown: int = 0
 
 
+class Feed(Struct):
+    state: FeedState
+    measured_at: datetime | None  # the newest reading of any of its patients
+    rejected: int  # messages, since the last that was taken
+
+
+class WardStatus(Struct):
+    name: str | None  # None for all wards together, and empty for an unknown ward
+    setting: CareSetting | None  # None for all wards together
+    feed: Feed
+
+
+class Unanswered(Struct):
+    episode_id: str
+    sequence: int
+    encounter_id: str
+    ward: str | None
+    bed: str | None
+    level: ScreenLevel | None
+
+
 class WardView(Struct):
     engine: EngineStatus
+    ward: WardStatus
+    unanswered: list[Unanswered]  # newest first
+    ward_statuses: dict[str, WardStatus]
     wards: dict[str, Counts]  # the empty name stands for an unknown ward
     counts: Counts
     total: int
@@ -102,10 +149,20 @@ class Series(Struct):
     readings: list[Measured]
 
 
+class Amendment(Struct):
+    variable: str
+    was: Measured
+    now: Measured | None  # None if it was withdrawn
+
+
 class PatientView(Struct):
     engine: EngineStatus
+    ward: WardStatus
+    unanswered: list[Unanswered]  # on the patient's ward
     patient: Row
+    merged: list[str]  # the encounters whose histories are part of this one
     risks: list[Point]
     alerts: list[Alert]
     actions: list[Answer]
     series: list[Series]
+    amendments: list[Amendment]

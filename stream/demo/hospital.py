@@ -1,18 +1,19 @@
-"""The demo's simulated ward: a day and a half at once, then live on a fast clock for ever."""
+"""The demo's simulated hospital: a day and a half at once, then live on a fast clock for ever."""
 
 import asyncio
 import heapq
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
 from rich.console import Console
 from rich.text import Text
 
+from alerts.answers import Answer, ending_event
 from alerts.record import Alert
 from chart.clock import HOUR_MS
-from chart.events import AdtEvent, Event
+from chart.events import AdtEvent, Event, NotSepsisEvent
 from stream.board.access.gate import Gate
 from stream.board.answering import AnswerService
 from stream.board.queries.board import Board
@@ -23,38 +24,43 @@ from stream.engine.loading import open_engine
 from stream.runtime.listening import listen
 from stream.worker.processor import BatchProcessor
 
-_BEDS = 12
+_BEDS = 8
+_BAYS = 4
 _PAST_HOURS = 36
 _PAST_SECONDS_AN_HOUR = 0.1
 _LIVE_SECONDS_AN_HOUR = 30
 _TICK_SECONDS = 0.25
 _LATER_STAY_HOURS = 40
-_FALLS_ILL_WHILE_WATCHED = "5"
-_GOES_UNOBSERVED = "11"
+_FALLS_ILL_AT_HOUR = {"5": _PAST_HOURS - 1, "8": _PAST_HOURS - 9}  # by bed
+_GOES_UNOBSERVED = "7"
 _STYLES = {"raised": "bold red", "escalated": "bold magenta", "cleared": "green"}
 
 
-class DemoWard:
+class DemoHospital:
     def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True)
         self._store = FastStore()
         self._processor = BatchProcessor(open_engine(), self._store)
-        self._start_ms = (self._store.current_as_of_ms() // HOUR_MS - _PAST_HOURS) * HOUR_MS
-        beds = [_bed(patient, self._start_ms) for patient in simulated_patients(_BEDS)]
-        self._arrivals = heapq.merge(*beds, key=lambda arrival: arrival[0])
+        self._start_ms = start_ms = self._store.current_as_of_ms() - _PAST_HOURS * HOUR_MS
+        beds = [_bed(patient, start_ms) for patient in simulated_patients(_BEDS)]
+        bays = [_bay(number, start_ms) for number in range(1, _BAYS + 1)]
+        self._arrivals = heapq.merge(*beds, *bays, key=lambda arrival: arrival[0])
         self._next = next(self._arrivals)
         self._scored = 0
         self._paged: set[str] = set()
 
     def run_the_past(self) -> None:
         say = self._console.print
-        say(f"A simulated ward: {_BEDS} beds, {_PAST_HOURS} hours. No real patients.\n")
+        say(
+            f"A simulated ward of {_BEDS} beds for {_PAST_HOURS} hours, and a simulated emergency"
+            f" department of {_BAYS}, where the patient in bed 2 has no fever. No real patients.\n"
+        )
         for hour in range(1, _PAST_HOURS + 1):
             self._run_until(self._start_ms + hour * HOUR_MS)
             if self._console.is_terminal:
                 time.sleep(_PAST_SECONDS_AN_HOUR)
         paged = len(self._paged)
-        say(f"{self._scored} events scored; {paged} of {_BEDS} simulated patients alerted.")
+        say(f"{self._scored} events scored; {paged} of {_BEDS + _BAYS} simulated patients alerted.")
 
     def serve(self, port: int) -> None:
         asyncio.run(self._serve(port))
@@ -62,30 +68,38 @@ class DemoWard:
     async def _serve(self, port: int) -> None:
         answers, clock = MemoryAnswers(), self._store.current_as_of_ms
         board = Board(self._store, answers, self._processor.engine, simulated_clock=clock)
-        application = board_application(board, AnswerService(board, answers), Gate(None))
-        runner = await listen(application, "127.0.0.1", port, 0)
+        answering = AnswerService(board, answers, self._take_answers)
+        runner = await listen(board_application(board, answering, Gate(None)), "127.0.0.1", port, 0)
         self._console.print(
-            f"\nThe ward goes on, an hour every {_LIVE_SECONDS_AN_HOUR} s, until Ctrl-C."
+            f"\nIt goes on, an hour every {_LIVE_SECONDS_AN_HOUR} s, until Ctrl-C."
             f" Watch it at [bold]http://127.0.0.1:{runner.addresses[0][1]}/\n"
         )
         try:
             while True:
-                self._run_until(self._store.current_as_of_ms())
+                self._run_until(clock())
                 await asyncio.sleep(_TICK_SECONDS)
                 gain_ms = _TICK_SECONDS * (HOUR_MS / _LIVE_SECONDS_AN_HOUR - 1000)
                 self._store.ahead_ms += round(gain_ms)
         finally:
             await runner.cleanup()
 
+    async def _take_answers(self, answers: list[Answer]) -> None:
+        self._process([(e.time_ms, e) for answer in answers if (e := ending_event(answer))])
+
     def _run_until(self, time_ms: int) -> None:
-        events = []
+        arrivals = []
         while self._next[0] < time_ms:
-            events.append(self._next[1])
+            arrivals.append(self._next)
             self._next = next(self._arrivals)
-        if events:
-            outcome, _ = self._processor.process(events)
-            self._scored += len(events)
-            for alert in outcome.alerts:
+        self._process(arrivals)
+
+    def _process(self, arrivals: Sequence[tuple[int, Event | NotSepsisEvent]]) -> None:
+        for received_ms, event in arrivals:
+            event.received_ms = received_ms
+        if arrivals:
+            result, _ = self._processor.process([event for _, event in arrivals])
+            self._scored += len(arrivals)
+            for alert in result.alerts:
                 self._paged.add(alert.encounter_id)
                 self._console.print(_show(alert))
 
@@ -94,23 +108,42 @@ def _bed(patient: SimulatedPatient, start_ms: int) -> Iterator[tuple[int, Event]
     """One stay after another. Of the later patients, every fifth falls ill and recovers."""
     number = int(patient.bed)
     hours = observed_hours = _PAST_HOURS + 12 + 2 * number
-    if patient.bed == _FALLS_ILL_WHILE_WATCHED:
-        patient = replace(patient, falls_ill_at_hour=_PAST_HOURS - 3, recovers=True)
+    patient = replace(patient, ward="Simulated ward", setting="ward")
+    if patient.bed in _FALLS_ILL_AT_HOUR:
+        patient = replace(patient, falls_ill_at_hour=_FALLS_ILL_AT_HOUR[patient.bed], recovers=True)
     elif patient.bed == _GOES_UNOBSERVED:
         observed_hours = _PAST_HOURS - 6
     for serial in count(number, _BEDS):
         yield from simulate_ward([patient], start_ms, observed_hours, seed=serial)
         start_ms += hours * HOUR_MS
         yield start_ms, AdtEvent(patient.encounter_id, start_ms, "discharge")
-        falls_ill_at_hour = None if serial % 5 else number
-        patient = SimulatedPatient(f"SIM-{serial + _BEDS}", patient.bed, falls_ill_at_hour, True)
+        patient = replace(patient, encounter_id=f"SIM-{serial + _BEDS}", recovers=True)
+        patient = replace(patient, falls_ill_at_hour=None if serial % 5 else number)
         hours = observed_hours = _LATER_STAY_HOURS
+
+
+def _bay(number: int, start_ms: int) -> Iterator[tuple[int, Event]]:
+    """Visits of some hours. One in seven arrives septic, and half of those with no fever."""
+    start_ms += round((_PAST_HOURS - 1 - number / 2) * HOUR_MS)
+    hours = 5 + number
+    for serial in count(number, _BAYS):
+        patient = SimulatedPatient(
+            f"SIM-ED-{serial}",
+            str(number),
+            falls_ill_at_hour=-5 if serial % 7 == 2 else None,
+            has_fever=serial % 2 == 1,
+            ward="Simulated ED",
+            setting="emergency",
+        )
+        yield from simulate_ward([patient], start_ms, hours, seed=-serial)
+        start_ms += hours * HOUR_MS
+        yield start_ms, AdtEvent(patient.encounter_id, start_ms, "discharge")
 
 
 def _show(alert: Alert) -> Text:
     heading = (f"{alert.time.astimezone():%H:%M}  {alert.kind.upper()}", _STYLES[alert.kind])
     text = Text.assemble(heading, f"  {alert.summary}\n")
     for reason in alert.contributors:
-        line = f"       {reason.share:4.0%}  {reason.text}, at {reason.time.astimezone():%H:%M}\n"
-        text.append(line, "dim")
+        share = f"{reason.share:4.0%}" if alert.source == "model" else " met"
+        text.append(f"       {share}  {reason.text}, at {reason.time.astimezone():%H:%M}\n", "dim")
     return text
