@@ -46,7 +46,9 @@ class Chart:
         changed: list[Reading] = []
         details = event.details or [PLAIN] * len(event.variables)
         for variable, value, detail in zip(event.variables, event.values, details, strict=True):
-            reading = Reading(time_ms, variable, value, detail.result, detail.comparator)
+            reading = Reading(
+                time_ms, variable, value, detail.result, detail.comparator, detail.text
+            )
             if early_ms is not None and self._refers_to(early_ms, detail.status, reading):
                 reading = reading._replace(time_ms=early_ms)
             changed += self._enter(detail.status, reading, detail.issued_ms)
@@ -67,7 +69,9 @@ class Chart:
                 received_ms=reading.time_ms if reading.time_ms in stamps else None,
             )
             for status, reading, issued_ms in known
-            for detail in [Detail(reading.result, status, reading.comparator, issued_ms)]
+            for detail in [
+                Detail(reading.result, status, reading.comparator, issued_ms, reading.text)
+            ]
         ]
 
     def _refers_to(self, early_ms: int, status: Status, reading: Reading) -> bool:
@@ -96,7 +100,7 @@ class Chart:
         return self._correct(reading)
 
     def _is_new_amendment(self, status: Status, reading: Reading, issued_ms: int | None) -> bool:
-        time_ms, variable, value, result, _ = reading
+        time_ms, variable, value, result, *_ = reading
         key = (status, time_ms, variable, None if math.isnan(value) else value, result, issued_ms)
         is_new = key not in self._barred
         self._barred.add(key)
@@ -115,7 +119,7 @@ class Chart:
         return changed
 
     def _add(self, reading: Reading) -> list[Reading]:
-        time_ms, variable, value, result, _ = reading
+        time_ms, variable, value, result, *_ = reading
         if self._barred and (
             self._is_retracted(reading)
             or ("corrected id", result, variable) in self._barred
@@ -132,7 +136,7 @@ class Chart:
         return self._replace(replaced, reading)
 
     def _correct(self, reading: Reading) -> list[Reading]:
-        time_ms, variable, _, result, _ = reading
+        time_ms, variable, _, result, *_ = reading
         replaced = self.timeline.at(time_ms, variable)
         if result:
             self._barred.add(("corrected id", result, variable))
@@ -144,7 +148,7 @@ class Chart:
         return self._replace(replaced, None if self._is_retracted(reading) else reading)
 
     def _retract(self, reading: Reading) -> list[Reading]:
-        time_ms, variable, value, result, _ = reading
+        time_ms, variable, value, result, *_ = reading
         candidates = (
             self.timeline.of_result(result) if result else self.timeline.at(time_ms, variable)
         )
@@ -160,7 +164,7 @@ class Chart:
         return self._replace([old for old in candidates if self._is_retracted(old)], None)
 
     def _is_retracted(self, reading: Reading) -> bool:
-        time_ms, variable, value, result, _ = reading
+        time_ms, variable, value, result, *_ = reading
         return (
             ("retracted id", result, variable) in self._barred
             or ("retracted id", result, ANY_VARIABLE) in self._barred

@@ -26,6 +26,7 @@ class Detail(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     status: Status = "final"
     comparator: Comparator | None = None
     issued_ms: int | None = None  # when this version of the result was released, if stated
+    text: str | None = None  # a care event's drug or specimen
 
 
 PLAIN = Detail()
@@ -60,6 +61,7 @@ class AdtEvent(Struct, tag=1, array_like=True, forbid_unknown_fields=True, gc=Fa
     bed: str | None = None
     setting: CareSetting | None = None
     received_ms: int | None = None  # None where it is not known
+    outpatient: bool | None = None  # None where the message does not say
 
 
 class NotSepsisEvent(Struct, tag=3, array_like=True, forbid_unknown_fields=True, gc=False):

@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     value: float
     result: int = 0
     comparator: Comparator | None = None
+    text: str | None = None
 
 
 class Timeline:
@@ -48,6 +49,7 @@ class Timeline:
         "_removed",
         "_results",
         "_revisions",
+        "_texts",
         "_times",
         "_values",
         "_variables",
@@ -66,6 +68,7 @@ class Timeline:
         self._values = array("f")
         self._revisions = array("I")
         self._results: array[int] | None = None  # made when the first id comes
+        self._texts: list[str | None] | None = None  # likewise
         self._comparators: dict[tuple[int, int, float], Comparator] = {}
         self._removed: list[tuple[Reading, int, int]] = []  # with the revisions that it spanned
         self._newest_hour: array[float] | None = None
@@ -104,6 +107,8 @@ class Timeline:
         self._revisions.fromlist([self.revision] * count)
         if self._results is not None:
             self._results.fromlist([0] * count)
+        if self._texts is not None:
+            self._texts += [None] * count
         if time_ms // HOUR_MS > previous_ms // HOUR_MS:
             self._newest_hour = _BLANK_HOUR[:]
         latest = self.latest_values
@@ -119,11 +124,14 @@ class Timeline:
         value: float,
         result: int = 0,
         comparator: Comparator | None = None,
+        text: str | None = None,
     ) -> bool:
         """Add one reading. False if it was there already."""
         times = self._times
         if result and self._results is None:
             self._results = array("Q", [0]) * len(times)
+        if text and self._texts is None:
+            self._texts = [None] * len(times)
         if comparator:
             self._comparators[time_ms, variable, round(value, VARIABLES[variable].decimals)] = (
                 comparator
@@ -137,8 +145,10 @@ class Timeline:
                 position = end
             elif self._values[end] < narrowed:
                 break
-            elif self._reading(end).result == result:
+            elif (old := self._reading(end)).result == result and old.text == text:
                 return False
+            elif (old.text or "") > (text or ""):
+                position = end
 
         hours_ahead = time_ms // HOUR_MS - times[-1] // HOUR_MS if times else 1
         times.insert(position, time_ms)
@@ -147,6 +157,8 @@ class Timeline:
         self._revisions.insert(position, self.revision)
         if self._results is not None:
             self._results.insert(position, result)
+        if self._texts is not None:
+            self._texts.insert(position, text)
 
         if hours_ahead:
             self._newest_hour = _BLANK_HOUR[:] if hours_ahead > 0 else None
@@ -163,7 +175,8 @@ class Timeline:
             if self._reading(position) == reading
         )
         self._removed.append((reading, self._revisions[position], self.revision))
-        for column in (self._times, self._variables, self._values, self._revisions, self._results):
+        optional = self._results, self._texts
+        for column in (self._times, self._variables, self._values, self._revisions, *optional):
             if column is not None:
                 del column[position]
         self._newest_hour, self.removal_revision = None, self.revision
@@ -267,11 +280,13 @@ class Timeline:
             end -= 1
         past._times, past._values = self._times[start:end], self._values[start:end]
         past._variables = self._variables[start:end]
+        past._texts = self._texts and self._texts[start:end]
         if max(revisions[start:end], default=0) > revision:  # late readings have come in between
             kept = [added <= revision for added in revisions[start:end]]
             past._times = array("q", compress(past._times, kept))
             past._values = array("f", compress(past._values, kept))
             past._variables = bytearray(compress(past._variables, kept))
+            past._texts = past._texts and list(compress(past._texts, kept))
         past._revisions = array("I", [0]) * len(past)
         for variable in set(past._variables):
             past._note_latest(variable)
@@ -300,8 +315,9 @@ class Timeline:
         result = 0 if self._results is None else self._results[position]
         comparators = self._comparators
         comparator = comparators.get((time_ms, variable, value)) if comparators else None
+        text = self._texts[position] if self._texts else None
         # In half the time that calling Reading takes.
-        return tuple.__new__(Reading, (time_ms, variable, value, result, comparator))
+        return tuple.__new__(Reading, (time_ms, variable, value, result, comparator, text))
 
     def _summarise(self, start: int, end: int) -> array[float]:
         hour = _BLANK_HOUR[:]

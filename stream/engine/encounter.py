@@ -61,6 +61,8 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     sent_setting: CareSetting | None = None
     setting_ms: int = _LONG_AGO_MS
     setting: CareSetting = DEFAULT_SETTING  # in force, after the site's policy
+    outpatient: bool = False  # the newest message that said either way said so
+    outpatient_ms: int = _LONG_AGO_MS
     # How current the chart is, and what was decided. These are set once events are scored.
     clock_ms: int = _LONG_AGO_MS  # the newest event time
     received_ms: int | None = None  # of the newest observations
@@ -109,6 +111,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         if event.age is not None and time_ms >= self.age_ms:
             self.age, self.age_ms = event.age, time_ms
         self.sex = event.sex or self.sex
+        self._note_outpatient(time_ms, event.outpatient)
         if event.action not in _STATUS_AFTER:
             return beginning
         order = (time_ms, _PRECEDENCE.index(event.action))
@@ -131,6 +134,8 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         self._note_patient_ids(*other.other_patient_ids, other.patient_id)
         self._note_place(other.place_ms, other.ward, other.bed)
         self._note_setting(other.setting_ms, other.sent_setting)
+        if other.outpatient_ms > self.outpatient_ms:
+            self._note_outpatient(other.outpatient_ms, other.outpatient)
         opened_last = _STATUS_AFTER[_PRECEDENCE[other.status_order[1]]] == "active"
         if opened_last and other.status_order > self.status_order:
             self.status, self.status_order = "active", other.status_order
@@ -194,6 +199,10 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         if setting and time_ms >= self.setting_ms:
             self.sent_setting, self.setting_ms = setting, time_ms
 
+    def _note_outpatient(self, time_ms: int, outpatient: bool | None) -> None:
+        if outpatient is not None and time_ms >= self.outpatient_ms:
+            self.outpatient, self.outpatient_ms = outpatient, time_ms
+
     def _note_patient_ids(self, *patient_ids: str | None) -> None:
         known = dict.fromkeys(filter(None, (*self.other_patient_ids, *patient_ids)))
         self.other_patient_ids = tuple(known)[-_MAX_PATIENT_IDS:]
@@ -223,6 +232,7 @@ class Situation(Struct, frozen=True, gc=False):
     bed: str | None
     is_child: bool
     bar: ClearReason | None  # why nobody may be paged
+    outpatient: bool = False
 
 
 class Encounter:
@@ -252,6 +262,14 @@ class Encounter:
         if state.status != "active":
             bar = state.status
         self.situation = Situation(
-            book, rules, state.age, state.patient_id, state.ward, state.bed, is_child, bar
+            book,
+            rules,
+            state.age,
+            state.patient_id,
+            state.ward,
+            state.bed,
+            is_child,
+            bar,
+            state.outpatient,
         )
         return self.situation
