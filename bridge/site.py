@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -66,6 +66,7 @@ class Feed(Table):
 
 class Sender(CodeMap):
     feed: Feed = Feed()
+    extract: dict[str, Any] = Field(default_factory=dict)  # only labelling reads it
 
     @cached_property
     def interpreter(self) -> Interpreter:

@@ -182,16 +182,17 @@ def read_site_file(path: Path | None, kind: type[_MapT]) -> SiteFile[_MapT]:
 
 
 def read_code_map(path: Path, sender: str | None = None) -> CodeMap:
-    """One sender's map, or the default one. The keys that only live feeds use are passed over."""
-    site = read_site_file(path, _WithoutFeedKeys)
+    """One sender's map, or the default one. The tables of feeds and extracts are passed over."""
+    site = read_site_file(path, _WithoutOthersKeys)
     if sender is not None and sender.lower() not in site.senders:
         listed = ", ".join(site.senders) or "none"
         raise SiteFileError(f"{path}: no [senders.{sender}] table; it lists {listed}")
     return site.sender(sender or "")
 
 
-class _WithoutFeedKeys(CodeMap):
+class _WithoutOthersKeys(CodeMap):
     feed: dict[str, Any] = {}
+    extract: dict[str, Any] = {}
 
 
 def _overlay(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -158,7 +158,7 @@ def _other_measurement(coding: Coding, why: str) -> ParseIssue:
 def other_specimen(meaning: Meaning, specimen: Specimen | None) -> ParseIssue | None:
     """Why this specimen does not give the variable, if it does not."""
     name = meaning.names[0]
-    if specimen == "venous" and name in ("SaO2", "O2Sat", "PaCO2"):
+    if specimen == "venous" and name in ("SaO2", "O2Sat", "PaCO2", "PaO2"):
         return ParseIssue("skipped", "other_specimen", "the specimen is not arterial")
     return None if specimen is None or BY_NAME[name].bedside else _SPECIMEN_ISSUES.get(specimen)
 

@@ -54,6 +54,7 @@ class Observation(Struct, omit_defaults=True, gc=False):
     status: Status | None = "final"
     comparator: Comparator | None = None
     issued: ZonedTime | None = None
+    text: Text | None = None
 
 
 class _Message(Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -78,6 +79,7 @@ class EncounterMessage(_Message, kw_only=True):
     age: Annotated[float, Meta(ge=0, le=MAX_AGE)] | None = None
     sex: Text | None = None
     into: Identifier | None = None
+    outpatient: bool | None = None
 
 
 class Problem(NamedTuple):
@@ -91,7 +93,7 @@ class Problem(NamedTuple):
 _MessageT = TypeVar("_MessageT", bound=_Message)
 _decode_observations = msgspec.json.Decoder(ObservationMessage).decode
 _decode_encounter = msgspec.json.Decoder(EncounterMessage).decode
-_OPTIONAL_FIELDS = ("patient_id", "ward", "bed", "setting", "age", "sex")
+_OPTIONAL_FIELDS = ("patient_id", "ward", "bed", "setting", "age", "sex", "outpatient")
 _SEXES: dict[str, Sex] = {name: sex for sex in get_args(Sex) for name in (sex, sex[0])}
 _RULES = Interpreter(CodeMap(), assume_own_unit=True)
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -127,11 +129,13 @@ def _event(message: ObservationMessage, laboratory: bool, checked: bool = False)
     ids: list[int] = []
     values, details = [], None
     for seen in message.observations:
-        if seen.id or seen.comparator or seen.status != "final":
+        if seen.id or seen.comparator or seen.text or seen.status != "final":
             details = details or [PLAIN] * len(message.observations)
             result = xxh3_64_intdigest(seen.id.encode()) if seen.id else 0
             issued_ms = to_ms(seen.issued) if seen.issued else None
-            details[len(ids)] = Detail(result, seen.status or "final", seen.comparator, issued_ms)
+            details[len(ids)] = Detail(
+                result, seen.status or "final", seen.comparator, issued_ms, seen.text or None
+            )
             if seen.status == "retracted" and (seen.id or seen.value is None):
                 if not checked:
                     raise _NotPlainError
@@ -252,6 +256,7 @@ def decode_adt_event(payload: bytes) -> tuple[AdtEvent, list[Problem]]:
         message.ward,
         message.bed,
         message.setting,
+        outpatient=message.outpatient,
     )
     return event, problems
 

@@ -24,7 +24,7 @@ from chart.variables import BY_NAME, Variable
 if TYPE_CHECKING:
     from chart.messages import Observation
 
-BLOOD_GAS = frozenset({"pH", "PaCO2", "BaseExcess"})
+BLOOD_GAS = frozenset({"pH", "PaCO2", "PaO2", "BaseExcess"})
 VITAL_SIGNS = frozenset({"HR", "Resp", "SBP", BLOOD_PRESSURE})  # which no analyser reports
 INVERTED_PRESSURE = ParseIssue(
     "lost", "inverted_pressure", "the diastolic pressure is above the systolic: both were left out"
@@ -52,7 +52,7 @@ _BOUNDS = {
 _MAX_LENGTH = 64
 _ANNOTATION = re.compile(r"\{[^{}]*\}")
 # Their other units are either never used in practice or cannot be mistaken for the usual one.
-_UNIT_IS_EVIDENT = frozenset({"SBP", "DBP", "MAP", "FiO2", "SaO2"})
+_UNIT_IS_EVIDENT = frozenset({"SBP", "DBP", "MAP", "FiO2", "SaO2", "UrineOutput"})
 
 
 def parse_quantity(text: str) -> tuple[Comparator | None, str, str | None] | None:

@@ -44,7 +44,7 @@ _OXYGEN_SCORE = "1104331000000105"  # NEWS2's points: 0 on air, and 2 on oxygen
 SPECIMEN_SOURCE = "31208-2"
 UREA_BY_MASS = frozenset({"3091-6", "20977-5"})
 UREA_PER_NITROGEN = 2.14
-IF_ARTERIAL = {"11557-6": "PaCO2", "20564-1": "SaO2"}
+IF_ARTERIAL = {"11557-6": "PaCO2", "11556-8": "PaO2", "20564-1": "SaO2"}
 BLOOD_GAS_PANELS = frozenset({"24336-0", "24337-8", "24338-6", "24339-4"})
 
 LOINC = by_code({variable.name: variable.loinc for variable in VARIABLES}) | by_code(
@@ -121,6 +121,7 @@ SUGGESTIONS = by_code(
     {
         "HCO3": "2028-9 20565-8 34728-6 19230-2",
         "PaCO2": "11557-6 2020-6",
+        "PaO2": "11556-8",
         "SaO2": "20564-1",
         "pH": "2746-6 19213-8 2745-8 2753-2",
         "BaseExcess": "1927-3 97547-4",
@@ -205,6 +206,10 @@ ANSWERS = {
         f"{_YES},oxygen,O2,on oxygen,patient on oxygen,supplemental oxygen,nasal cannula,mask,"
         f"face mask,venturi mask,non-rebreather,{ON_OXYGEN},315041000",
     ),
+    **dict.fromkeys(("Antibiotic", "BloodCulture", "Culture"), _scale(0, _NO, _YES)),
+    "Vasopressor": _scale(0, f"{_NO},off,stopped", f"{_YES},on,started"),
+    "Ventilated": _scale(0, f"{_NO},off,extubated", f"{_YES},on,intubated"),
+    "ComfortCare": _scale(0, _NO, _YES),
     "O2Flow": _scale(0, _AIR),
     "FiO2": dict.fromkeys(_scale(0, _AIR), 0.21),
     ROOM_AIR: _scale(0, f"{_YES},1,1.0,{_AIR}", f"{_NO},0,0.0"),

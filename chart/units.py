@@ -28,6 +28,9 @@ _SPELLINGS = {
     "s": "sec secs second seconds 264320",
     "[pH]": "units unit phunits 1 263136 mdc_dim_ph",
     "L/min": "lpm 265216 mdc_dim_x_l_per_min mdc_dim_l_per_min",
+    "mL": "cc cm3 millil 263762 mdc_dim_milli_l",
+    "ug/kg/min": "mcgkgmin ug/(kg.min) ug/min/kg",
+    "ug/kg/h": "ug/kg/hr ug/kg/hour",
     "{score}": "points scoreof 1",
 }
 _FOLDS = [

@@ -26,6 +26,7 @@ class Variable:
     loinc: str = ""
     mdc: str = ""
     snomed: str = ""
+    care: bool = False  # what clinicians did, not the patient's state: never a model's input
 
     @cached_property
     def _factor_by_spelling(self) -> dict[str, float]:
@@ -58,6 +59,16 @@ class Variable:
             limits = f"{low} to {high} (unit: {self.unit})"
             raise UnusableError("out_of_range", f"{self.name} must be {limits}")
         return value
+
+
+def _act(number: int, name: str, label: str) -> Variable:
+    return Variable(number, name, label, "{score}", 0, (0, 1), (0, 1), bedside=True, care=True)
+
+
+def _dose_rate(number: int, name: str, label: str, highest: float) -> Variable:
+    """From this time until the next rate; 0 when the infusion stops."""
+    unit, factors = "ug/kg/min", {"mg/kg/min": 1000, "ug/kg/h": 1 / 60, "ng/kg/min": 0.001}
+    return Variable(number, name, label, unit, 3, (0, highest), (0, 0), True, factors, care=True)
 
 
 # In order of id, so that an id also finds a variable here and in an hour's array of values.
@@ -314,9 +325,40 @@ VARIABLES: tuple[Variable, ...] = (
         bedside=True,
         snomed="371825009",
     ),
+    # 1: a dose of a systemic antimicrobial was given, or a culture taken. 0 says that none was.
+    _act(41, "Antibiotic", "antibiotic"),
+    _act(42, "BloodCulture", "blood culture"),
+    _act(43, "Culture", "other culture"),
+    # 1 from this time, and 0 when it ends.
+    _act(44, "Vasopressor", "vasopressor"),
+    _act(45, "Ventilated", "ventilation"),
+    _act(46, "ComfortCare", "comfort care"),
+    # The volume of one bolus or bag, not a running total.
+    Variable(
+        47, "Fluids", "intravenous fluid", "mL", decimals=0, possible=(0, 20000), normal=(0, 20000),
+        bedside=True, care=True,
+        factors={"L": 1000},
+    ),
+    Variable(
+        48, "PaO2", "PaO2", "mm[Hg]", decimals=1, possible=(15, 800), normal=(75, 100),
+        factors={"kPa": 7.5006},
+        loinc="2703-7",
+    ),
+    # The volume passed since the reading before, not a running total.
+    Variable(
+        49, "UrineOutput", "urine output", "mL", decimals=0, possible=(0, 10000), normal=(0, 10000),
+        bedside=True,
+        factors={"L": 1000},
+        loinc="9187-6",
+    ),
+    _dose_rate(50, "NorepinephrineRate", "noradrenaline rate", highest=10),
+    _dose_rate(51, "EpinephrineRate", "adrenaline rate", highest=10),
+    _dose_rate(52, "DopamineRate", "dopamine rate", highest=100),
+    _dose_rate(53, "DobutamineRate", "dobutamine rate", highest=100),
 )
 # fmt: on
 
 BY_NAME = {variable.name: variable for variable in VARIABLES}
+CARE_IDS = frozenset(variable.id for variable in VARIABLES if variable.care)
 _HIGHEST_BARE_NEUTROPHILS = 30  # most percentages are above it, and only a low count matters
 _FAHRENHEIT = frozenset(units.spellings("[degF]"))

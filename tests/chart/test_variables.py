@@ -77,7 +77,9 @@ def test_every_variable_keeps_its_id():
         "HR O2Sat Temp SBP MAP DBP Resp EtCO2 BaseExcess HCO3 FiO2 pH PaCO2 SaO2 AST BUN"
         " Alkalinephos Calcium Chloride Creatinine Bilirubin_direct Glucose Lactate Magnesium"
         " Phosphate Potassium Bilirubin_total TroponinI Hct Hgb PTT WBC Fibrinogen Platelets GCS"
-        " O2Flow AVPU Neutrophils TriageLevel Ambulance OnOxygen"
+        " O2Flow AVPU Neutrophils TriageLevel Ambulance OnOxygen Antibiotic BloodCulture Culture"
+        " Vasopressor Ventilated ComfortCare Fluids PaO2 UrineOutput NorepinephrineRate"
+        " EpinephrineRate DopamineRate DobutamineRate"
     )
     assert [(v.id, v.name) for v in VARIABLES] == list(enumerate(in_order_of_id.split()))
 
