@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from alerts.policy import Policy
-from alerts.record import Alert, ScreenLevel, Source
+from alerts.record import Alert, HoldReason, ScreenLevel, Source
 from alerts.screen import Finding
 from chart.clock import HOUR_MS, MINUTE_MS, to_ms
 from chart.events import CareSetting
@@ -51,6 +51,8 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """Where an encounter's latest episode stands. Part of the stored format."""
 
     open: bool = False
+    held: HoldReason | None = None  # why its newest decision paged nobody
+    unpaged: bool = False  # all of its decisions were held back
     # The newest page.
     paged_ms: int | None = None
     decided_ms: int | None = None
@@ -74,6 +76,11 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     dismissed_ms: int | None = None  # by an answer of "not sepsis"
     rearmed: bool = False  # a relapse is to page as if it were new
     void_until_ms: int | None = None  # readings up to then were another patient's, or stay's
+
+    @property
+    def is_alerting(self) -> bool:
+        """Open, and somebody has been paged for it."""
+        return self.open and not self.unpaged
 
     @property
     def urgency(self) -> tuple[int, float]:

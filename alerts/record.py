@@ -1,4 +1,4 @@
-"""An alert, as it is published."""
+"""An alert, as it is stored and, unless it was held back, published."""
 
 from datetime import datetime
 from typing import Literal
@@ -24,7 +24,10 @@ ClearReason = Literal[
     "under_18",
     "lapsed",
     "not_sepsis",
+    "comfort_care",
+    "silenced",
 ]
+HoldReason = Literal["comfort_care", "silent_ward", "outpatient", "excluded", "treated"]
 
 
 class Contributor(Struct, omit_defaults=True):
@@ -40,12 +43,21 @@ class Contributor(Struct, omit_defaults=True):
     earlier_time: datetime | None = None
 
 
+class Treatment(Struct, omit_defaults=True):
+    """One kind of care that the patient has had."""
+
+    variable: str
+    time: datetime  # when it was last given
+    text: str  # such as "antibiotic (ceftriaxone)"
+
+
 class Alert(Struct, kw_only=True):
     id: str
     episode_id: str
     sequence: int  # counts an encounter's alerts from 1
     kind: Kind
     reason: ClearReason | None = None
+    held: HoldReason | None = None  # why it paged nobody. Such an alert is never published
     source: Source = "model"
     level: ScreenLevel | None = None  # the screen's highest in this episode
     organs: list[str] = []  # those that this episode has seen failing
@@ -65,6 +77,7 @@ class Alert(Struct, kw_only=True):
     bed: str | None = None
     setting: CareSetting = DEFAULT_SETTING
     contributors: list[Contributor] = []
+    given: list[Treatment] = []  # in the day before a page
     summary: str = ""
 
 

@@ -27,6 +27,9 @@ class WardPolicy(Table):
     screen: tuple[ScreenLevel, ...] | None = Field(
         default=None, description="The screen's levels that page. Intensive care has shock alone."
     )
+    silent: bool | None = Field(
+        default=None, strict=True, description="Patients are scored and shown, and nobody is paged."
+    )
 
     @field_validator("threshold")
     @classmethod
@@ -43,6 +46,20 @@ class WardPolicy(Table):
         return levels
 
 
+class Holds(Table):
+    """The holds that apply with no policy file. Each can be switched off."""
+
+    treated: bool = Field(
+        default=True, strict=True, description="After a culture and an antibiotic only shock pages."
+    )
+    comfort_care: bool = Field(
+        default=True, strict=True, description="Nothing pages under comfort care."
+    )
+    outpatient: bool = Field(
+        default=True, strict=True, description="Nothing pages in an outpatient visit."
+    )
+
+
 class SitePolicy(WardPolicy):
     """Its own keys hold on every ward that does not set them."""
 
@@ -53,6 +70,7 @@ class SitePolicy(WardPolicy):
     wards: dict[str, WardPolicy] = Field(
         default={}, description="A table for each ward that differs."
     )
+    holds: Holds = Field(default=Holds(), description="Switches for the default holds.")
 
     @field_validator("wards")
     @classmethod
@@ -80,6 +98,12 @@ class SitePolicy(WardPolicy):
             for key in WardPolicy.model_fields
         }
         return WardPolicy.model_construct(**keys)
+
+    def without_default_holds(self) -> "SitePolicy":
+        """The same, but for treatment, comfort care and outpatient visits, which page."""
+        stated = {key: getattr(self, key) for key in self.model_fields_set}
+        off = Holds(treated=False, comfort_care=False, outpatient=False)
+        return SitePolicy.model_construct(**stated | {"holds": off})
 
     def setting_of(self, ward: str | None) -> CareSetting | None:
         return self.for_ward(ward).setting

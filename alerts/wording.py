@@ -1,6 +1,6 @@
 """Puts reasons and alerts into the words that a nurse reads."""
 
-from alerts.record import Alert, Contributor
+from alerts.record import Alert, Contributor, HoldReason
 from alerts.screen import Finding
 from chart.clock import HOUR_MS, MINUTE_MS, to_datetime
 from chart.contribution import Basis, Contribution
@@ -35,6 +35,15 @@ _CLEARED_BECAUSE = {
     "lapsed": "it lapsed after a long silence, a new admission or a new patient id",
     "not_sepsis": "a clinician answered that it is not sepsis",
     "under_18": "the patient is under 18 and is not scored",
+    "comfort_care": "the patient is under comfort care",
+    "silenced": "the site's policy pages nobody here. The patient may still be ill",
+}
+HELD_BECAUSE: dict[HoldReason, str] = {
+    "comfort_care": "the patient is under comfort care",
+    "silent_ward": "this ward is silent",
+    "outpatient": "this is an outpatient visit",
+    "excluded": "an exclusion in the site's policy applies",
+    "treated": "a blood culture and an antibiotic are charted in the last 6 h",
 }
 
 
