@@ -1,57 +1,67 @@
-"""Traces a risk back to the measurements that raise it.
+"""Traces a risk back to the measurements that raise it."""
 
-Each feature belongs to one variable and is zero without it. Integrated gradients along the path
-from an empty chart to the real one therefore split the logit among the variables, and within each
-among its level, its trend and the fact that it was measured.
-"""
-
+import math
 import threading
 from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from chart.contribution import Basis, Contribution
-from chart.timeline import Reading, Timeline
-from chart.variables import VARIABLES, Variable
-from model.features import VITAL_SIGNS
+from chart.timeline import Timeline
+from chart.variables import VARIABLES
+from model.findings import Hours, findings
+from model.inputs import DIASTOLIC, MEAN, SYSTOLIC, Inputs
 from model.interface import Subject
+from model.monotone import MonotoneNetwork
 from model.network import StreamingNetwork
-
-MIN_SHARE = 0.02
 
 _CUDNN_SWITCH = threading.Lock()  # the switch is process-wide, and the ward board explains too
 
 _BASES = get_args(Basis)
 _RECENT_STEPS = 10  # read as they are; older hours are folded into blocks to bound the cost
 _BLOCK_HOURS = 12
-_TRACED_STEPS = 6
-_PATH = (0.15, 0.5, 0.85)
+_TRACED_STEPS = 6  # earlier steps reach the logit mostly through the carried features
+_PATH = (0.15, 0.5, 0.85)  # the points at which gradients are taken
 _TIMELINES_A_PASS = 64
-_LOOK_BACK_HOURS = 12
-_NOTABLE_CHANGE = 0.5  # of the width of the normal range
-
-Hours = tuple[np.ndarray, np.ndarray]  # clock hours, and the values of each
 
 
-def explain(network: StreamingNetwork, subjects: Sequence[Subject]) -> list[list[Contribution]]:
+def explain(
+    network: MonotoneNetwork | StreamingNetwork, subjects: Sequence[Subject]
+) -> list[list[Contribution]]:
     """For each subject, what raises its risk, largest share first."""
-    explained, timelines = [], [subject.timeline for subject in subjects]
-    for start in range(0, len(timelines), _TIMELINES_A_PASS):
-        batch = timelines[start : start + _TIMELINES_A_PASS]
-        charts = [_known_hours(network, timeline) for timeline in batch]
-        effects = _effects(network, [_condense(*chart) for chart in charts])
-        explained += list(map(_contributions, batch, charts, effects))
+    explained = []
+    for start in range(0, len(subjects), _TIMELINES_A_PASS):
+        timelines, _, ages = zip(*subjects[start : start + _TIMELINES_A_PASS], strict=True)
+        charts = [_known_hours(network.features, timeline) for timeline in timelines]
+        if isinstance(network, MonotoneNetwork):
+            effects = _occluded_effects(network, charts, [*ages])
+        else:
+            effects = _traced_effects(network, [_condense(*chart) for chart in charts])
+        for timeline, chart, own in zip(timelines, charts, effects, strict=True):
+            _credit_derived_mean(chart, own)
+            explained.append(findings(timeline, chart, own))
     return explained
 
 
-def _known_hours(network: StreamingNetwork, timeline: Timeline) -> Hours:
+def _known_hours(features: Inputs, timeline: Timeline) -> Hours:
     charted = dict(timeline.hours())
     values = np.frombuffer(b"".join(charted.values()), np.float32).reshape(-1, len(VARIABLES))
-    values = np.where(np.isin(np.arange(len(VARIABLES)), network.features.read_ids), values, np.nan)
-    useful = ~np.isnan(values).all(axis=1)
-    return np.array(list(charted), np.int64)[useful], values[useful]
+    known = np.full_like(values, np.nan)
+    known[:, features.read_ids] = values[:, features.read_ids]
+    useful = ~np.isnan(known).all(axis=1)
+    return np.array(list(charted), np.int64)[useful], known[useful]
+
+
+def _credit_derived_mean(chart: Hours, effects: np.ndarray) -> None:
+    """A mean pressure that nobody charted counts for the two that it was derived from."""
+    pressures = chart[1][:, [MEAN, SYSTOLIC]]
+    charted = pressures[~np.isnan(pressures).all(axis=1)]
+    if len(charted) and np.isnan(charted[-1, 0]):
+        effects[[SYSTOLIC, DIASTOLIC]] += effects[MEAN] / 2
+        effects[MEAN] = 0
 
 
 def _condense(hours: np.ndarray, values: np.ndarray) -> Hours:
@@ -67,26 +77,23 @@ def _condense(hours: np.ndarray, values: np.ndarray) -> Hours:
 
 
 @torch.inference_mode(False)
-def _effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
-    """What each [chart, variable, basis] adds to the logit."""
+def _traced_effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
+    """What each [chart, variable, basis] adds to the logit.
+
+    Each feature belongs to one variable and is zero without it. Integrated gradients along the
+    path from an empty chart to the real one therefore split the logit among the variables, and
+    within each among its level, its trend and the fact that it was measured.
+    """
     features = network.features
-    device = features.knots.device
-    lengths = np.array([max(len(hours), 1) for hours, _ in charts])
-    values = np.full((lengths.max(), len(charts), len(VARIABLES)), np.nan, np.float32)
-    gaps = np.zeros(values.shape[:2], np.float32)
-    for column, (hours, charted) in enumerate(charts):
-        values[: len(hours), column] = charted
-        gaps[1 : len(hours), column] = np.diff(hours)
+    values, gaps, lengths = _stack(charts, features)
     first = np.maximum(lengths - _TRACED_STEPS, 0)
     traced = np.minimum(first + np.arange(_TRACED_STEPS)[:, None], lengths - 1)
     columns = np.arange(len(charts))
     with torch.inference_mode():
-        read = features.over_hours(
-            torch.from_numpy(values).to(device), torch.from_numpy(gaps).to(device)
-        )
+        read = features.over_hours(values, gaps)
     points = len(_PATH)
     read = read[traced, columns].repeat(1, points, 1)
-    gap_hours = torch.from_numpy(gaps[traced, columns]).to(device).repeat(1, points)
+    gap_hours = gaps[traced, columns].repeat(1, points)
     gates = read.new_ones(points * len(charts), features.size)
     gates[:, : len(features.layout)] = read.new_tensor(_PATH).repeat_interleave(len(charts))[
         :, None
@@ -98,62 +105,40 @@ def _effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarray:
         (slopes,) = torch.autograd.grad(newest.sum(), gates)
     by_feature = slopes.view(points, len(charts), -1).mean(0).cpu().numpy()
     effects = np.zeros((len(charts), len(VARIABLES) * len(_BASES)))
-    slots = [
-        features.inputs[n].id * len(_BASES) + _BASES.index(basis) for n, basis in features.layout
-    ]
+    ids = features.ids.tolist()
+    slots = [ids[n] * len(_BASES) + _BASES.index(basis) for n, basis in features.layout]
     np.add.at(effects.T, slots, by_feature.T[: len(slots)])
     return effects.reshape(len(charts), len(VARIABLES), len(_BASES))
 
 
-def largest_shares(raised: np.ndarray) -> list[tuple[int, float]]:
-    """The variables worth naming, with their shares of all that raises the risk, largest first."""
-    shares = raised / max(raised.sum(), 1e-9)
-    ranked = np.argsort(-shares, kind="stable").tolist()
-    return [
-        (index, round(float(shares[index]), 3)) for index in ranked if shares[index] >= MIN_SHARE
-    ]
+@torch.inference_mode()
+def _occluded_effects(
+    network: MonotoneNetwork, charts: list[Hours], ages: list[float | None]
+) -> np.ndarray:
+    """What each [chart, variable, basis] adds: the fall in the logit were it free of risk."""
+    features = network.features
+    values, gaps, lengths = _stack(charts, features)
+    latest = features.over_hours(values, gaps)[lengths - 1, np.arange(len(charts))]
+    # Trial n has input n moved to where its spans start. The last trial has the real values.
+    trials = latest.repeat(features.count + 1, 1, 1)
+    for position, name in enumerate(features.names):
+        low, high = (side[0] if side else None for side in network.spec.edges[name])
+        if low is not None or high is not None:
+            trials[position, :, position].clamp_(low, high)
+    years = latest.new_tensor([math.nan if age is None else age for age in ages])
+    logits = network(trials.flatten(0, 1), years.repeat(len(trials))).view(len(trials), -1)
+    effects = np.zeros((len(charts), len(VARIABLES), len(_BASES)))
+    effects[:, features.read_ids, 0] = (logits[-1] - logits[:-1]).T.cpu().numpy()
+    return effects
 
 
-def _contributions(timeline: Timeline, chart: Hours, effects: np.ndarray) -> list[Contribution]:
-    found = []
-    for index, share in largest_shares(effects.sum(axis=1).clip(min=0)):
-        if finding := _finding(timeline, chart, VARIABLES[index], effects[index]):
-            found.append(finding._replace(share=share))
-    return found
-
-
-def _finding(
-    timeline: Timeline, chart: Hours, variable: Variable, effects: np.ndarray
-) -> Contribution | None:
-    """What a nurse can find in the chart for a variable, or None if it all looks normal."""
-    column = chart[1][:, variable.id]
-    measured = ~np.isnan(column)
-    hours, values = chart[0][measured].tolist(), column[measured].tolist()
-    if not hours:
-        return None
-
-    def reading(position: int) -> Reading:
-        found = timeline.representative(hours[position], variable.id)
-        assert found is not None
-        return found
-
-    newest = reading(-1)
-    low, high = variable.normal
-    side = (newest.value > high) - (newest.value < low)
-    recent = [i for i in range(len(hours) - 1) if hours[-1] - hours[i] <= _LOOK_BACK_HOURS]
-    if side:
-        if variable.name not in VITAL_SIGNS and len(hours) > 1:
-            recent = [len(hours) - 2]
-        start = min(reversed(recent), key=lambda i: side * values[i], default=None)
-        notable = _NOTABLE_CHANGE * (high - low or 0.3 * high)
-        if start is None or side * (newest.value - values[start]) < notable:
-            return Contribution(newest, 0)
-        by_value, by_trend, _ = effects
-        return Contribution(newest, 0, "trend" if by_trend > by_value else "value", reading(start))
-    if variable.name not in VITAL_SIGNS:
-        return None if variable.bedside else Contribution(newest, 0, "ordered")
-    # The newest value is normal, so the reason is an earlier one: a fever that has broken.
-    worst = max(recent, key=lambda i: max(values[i] - high, low - values[i]), default=None)
-    if worst is not None and not low <= (earlier := reading(worst)).value <= high:
-        return Contribution(earlier, 0)
-    return None
+def _stack(charts: list[Hours], features: Inputs) -> tuple[Tensor, Tensor, np.ndarray]:
+    """Values as [steps, charts, every variable], the gap before each step, and each length."""
+    lengths = np.array([max(len(hours), 1) for hours, _ in charts])
+    values = np.full((lengths.max(), len(charts), len(VARIABLES)), np.nan, np.float32)
+    gaps = np.zeros(values.shape[:2], np.float32)
+    for column, (hours, charted) in enumerate(charts):
+        values[: len(hours), column] = charted
+        gaps[1 : len(hours), column] = np.diff(hours)
+    device = features.knots.device
+    return torch.from_numpy(values).to(device), torch.from_numpy(gaps).to(device), lengths

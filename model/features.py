@@ -6,31 +6,17 @@ model/reference.py has the same step in plain form.
 """
 
 import torch
-from msgspec import Struct
-from torch import Tensor, nn
+from torch import Tensor
 
 from chart.contribution import Basis
-from chart.variables import BY_NAME
-
-VITAL_SIGNS = ("HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp")
-
-# The quantiles at which values are embedded: the deciles, and two more in each tail.
-KNOT_QUANTILES = (0.001, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999)
-DECILES = slice(2, 11)
+from model.inputs import DECILES, Inputs, InputSpec
 
 NEVER_HOURS = 1000.0  # the age of a value that was never measured: past every expiry
 _TINY = 1e-9  # keeps decaying numbers out of the denormal range, where processors crawl
 _LEAST_EXPONENT = -20  # likewise
 
 
-class FeatureSpec(Struct, frozen=True, forbid_unknown_fields=True):
-    """The inputs and constants. A model folder holds them all, so defaults bind new models only."""
-
-    vital_signs: tuple[str, ...]  # charted often, so that they have means, highs and lows
-    tests: tuple[str, ...]  # all else: being measured at all says something
-    derives_mean_pressure: bool = True
-    vital_expiry_hours: float = 36  # three missed rounds of the least frequent routine
-    test_expiry_hours: float = 72  # routine tests come every day or two
+class FeatureSpec(InputSpec, frozen=True):
     fade_hours: float = 24  # a value fades out before its expiry, so that risk does not jump
     quick_mean_hours: float = 3  # about a round of observations
     slow_mean_hours: float = 16  # about the patient's own usual level
@@ -42,40 +28,23 @@ class FeatureSpec(Struct, frozen=True, forbid_unknown_fields=True):
     least_spread_share: float = 1 / 50  # of the whole range, for a variable that is mostly constant
 
 
-def mean_pressure(systolic: Tensor, diastolic: Tensor) -> Tensor:
-    """The bedside formula: the heart spends about twice as long in diastole."""
-    return (systolic + 2 * diastolic) / 3
-
-
-class Features(nn.Module):
-    """Tensors here have a column for each stay, so that a block of variables is contiguous."""
-
-    knots: Tensor
-    known: Tensor
-    ids: Tensor
+class Features(Inputs):
+    spec: FeatureSpec
     centre: Tensor
     spread: Tensor
     life: Tensor
     trace_rates: Tensor
 
     def __init__(self, spec: FeatureSpec, knots: Tensor, known: Tensor) -> None:
-        """`knots` holds each input's training quantiles; `known`, whether it had enough data."""
-        super().__init__()
-        self.spec = spec
-        self.inputs = [BY_NAME[name] for name in (*spec.vital_signs, *spec.tests)]
-        self.count, self.vitals = count, vitals = len(self.inputs), len(spec.vital_signs)
-        self.read_ids = [v.id for v, own in zip(self.inputs, known.tolist(), strict=True) if own]
-        self.register_buffer("knots", knots)
-        self.register_buffer("known", known)
+        super().__init__(spec, knots, known)
+        count, vitals = self.count, self.vitals
         low, centre, high = knots[:, DECILES][:, ::4].T
         least_spread = (knots[:, -1] - knots[:, 0]) * spec.least_spread_share
-        expiry = [spec.vital_expiry_hours] * vitals + [spec.test_expiry_hours] * len(spec.tests)
         trace_hours = [spec.quick_mean_hours, spec.slow_mean_hours, *[spec.extreme_hours] * 2]
         derived = {
-            "ids": torch.tensor([variable.id for variable in self.inputs]),
             "centre": torch.where(known, centre, torch.nan),  # so unknown variables read as absent
             "spread": torch.maximum(high - low, least_spread).clamp(min=1e-3) / 2,
-            "life": torch.tensor(expiry)[:, None] / spec.fade_hours,
+            "life": self.expiry_hours / spec.fade_hours,
             "trace_rates": -1 / torch.tensor(trace_hours).view(-1, 1, 1),
         }
         for name, tensor in derived.items():
@@ -105,12 +74,6 @@ class Features(nn.Module):
         self.layout = [(position, basis) for block, basis in blocks for position in block]
         self.size = len(self.layout) + 1  # the last says how new the stay is
 
-    @property
-    def deciles(self) -> dict[str, list[float]]:
-        """The training deciles of each variable that is read."""
-        rows = zip(self.inputs, self.knots[:, DECILES].tolist(), self.known.tolist(), strict=True)
-        return {v.name: [round(e, v.decimals) for e in edges] for v, edges, known in rows if known}
-
     def initial_state(self) -> Tensor:
         start = {"age": NEVER_HOURS, "newness": 1.0}
         parts = [self.knots.new_full((n,), start.get(name, 0)) for name, n in self.parts.items()]
@@ -121,14 +84,8 @@ class Features(nn.Module):
         *_, steps, _ = states.split_with_sizes([*self.parts.values()], 1)
         return steps.sign()
 
-    def select(self, values: Tensor) -> Tensor:
-        """From [..., every variable] to [..., inputs]."""
-        chosen = values.index_select(-1, self.ids)
-        if self.spec.derives_mean_pressure and "MAP" in self.spec.vital_signs:
-            mean = chosen[..., self.spec.vital_signs.index("MAP")]
-            derived = mean_pressure(values[..., BY_NAME["SBP"].id], values[..., BY_NAME["DBP"].id])
-            mean.copy_(torch.where(mean.isnan(), derived, mean))
-        return chosen
+    def prepare(self, values: Tensor) -> Tensor:
+        return self.standardise(super().prepare(values))
 
     def standardise(self, inputs: Tensor) -> Tensor:
         """Distance from the median, on a scale that tames the long tails of laboratory values."""
@@ -136,7 +93,6 @@ class Features(nn.Module):
         return distance.abs().add_(1).log_().copysign_(distance).mul_(self.spec.scale)
 
     def step(self, state: Tensor, new: Tensor, gap_hours: Tensor) -> tuple[Tensor, Tensor]:
-        """The next [state, stays] and [features, stays], from standardised [inputs, stays]."""
         spec, vitals, tests = self.spec, slice(self.vitals), slice(self.vitals, None)
         parts = state.split_with_sizes([*self.parts.values()])
         level, age, change, tally, traces, steps, newness = parts
@@ -175,15 +131,6 @@ class Features(nn.Module):
         ]
         state = torch.cat([level, age, change, tally, traces.flatten(0, 1), steps, newness])
         return state, torch.cat(features)
-
-    def over_hours(self, values: Tensor, gap_hours: Tensor) -> Tensor:
-        """Features for [steps, stays, every variable], from the start of each stay."""
-        state = self.initial_state()[:, None].repeat(1, values.shape[1])
-        hours, features = self.standardise(self.select(values)).mT.contiguous(), []
-        for new, gap in zip(hours, gap_hours, strict=True):
-            state, hour = self.step(state, new, gap)
-            features.append(hour)
-        return torch.stack(features).mT
 
 
 def _decay(exponent: Tensor) -> Tensor:

@@ -16,20 +16,23 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from chart.contribution import Outcome
-from chart.events import DEFAULT_SETTING, CareSetting
+from chart.events import CareSetting
 from chart.variables import BY_NAME
 from model import migration
 from model.features import Features, FeatureSpec
+from model.inputs import InputSpec
+from model.monotone import LatestValues, MonotoneNetwork, MonotoneSpec
 from model.network import NetworkSpec, StreamingNetwork
 from model.paper.network import PaperNetwork, PaperSpec
 
-Network = StreamingNetwork | PaperNetwork
+Network = MonotoneNetwork | StreamingNetwork | PaperNetwork
 
 SHIPPED = Path(__file__).parent / "shipped"
 FORMAT = "bedside-sepsis-model"
 VERSION = 2
 # Each network, with the classes that describe its features and its layers.
 ARCHITECTURES: dict[str, tuple[Any, Any, Any, Any]] = {
+    "monotone": (MonotoneNetwork, LatestValues, InputSpec, MonotoneSpec),
     "streaming": (StreamingNetwork, Features, FeatureSpec, NetworkSpec),
     "bilstm": (PaperNetwork, Features, FeatureSpec, PaperSpec),
 }
@@ -90,14 +93,6 @@ class Model:
     def with_settings(self, changed: dict[CareSetting, SettingModel]) -> "Model":
         return Model(self.settings | changed)
 
-    @property
-    def deciles(self) -> dict[str, list[float]]:  # TRANSITION
-        return self.settings["icu"].network.features.deciles
-
-    @property
-    def risk_deciles(self) -> list[float]:  # TRANSITION
-        return self.settings[DEFAULT_SETTING].risk_deciles
-
 
 class _NetworkEntry(Struct, forbid_unknown_fields=True):
     architecture: str
@@ -147,8 +142,7 @@ def _describe(model: Model) -> tuple[_Description, bytes]:
     }
     names = {kind: name for name, (kind, *_) in ARCHITECTURES.items()}
     entries = [
-        _NetworkEntry(names[type(n)], *map(msgspec.to_builtins, (n.features.spec, n.spec)))
-        for n in networks
+        _NetworkEntry(names[type(n)], _fields(n.features.spec), _fields(n.spec)) for n in networks
     ]
     settings = {
         setting: vars(part) | {"network": networks.index(part.network)}
@@ -156,6 +150,14 @@ def _describe(model: Model) -> tuple[_Description, bytes]:
     }
     weights = save(tensors)
     return _Description(FORMAT, VERSION, sha256(weights).hexdigest(), settings, entries), weights
+
+
+def _fields(spec: Struct) -> dict[str, Any]:
+    """As they will be once read back, so that 12 and 12.0 give one name."""
+    fields: dict[str, Any] = msgspec.to_builtins(
+        msgspec.convert(msgspec.to_builtins(spec), type(spec))
+    )
+    return fields
 
 
 def _read(fields: Any, weights_file: Path) -> Model:

@@ -45,9 +45,7 @@ class Scorer(_Cache, Protocol):
     def run(self) -> list[float]:
         """The risks asked for since the last run, in order."""
 
-    def explain(
-        self, subjects: Sequence[Subject | Timeline]
-    ) -> list[list[Contribution]]:  # TRANSITION
+    def explain(self, subjects: Sequence[Subject]) -> list[list[Contribution]]:
         """For each subject, what raises its risk, largest share first."""
 
 

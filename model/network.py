@@ -1,4 +1,7 @@
-"""The streaming network: decile embeddings, attention, time encoding, an LSTM and max pooling."""
+"""The streaming network for intensive care.
+
+It has decile embeddings, attention, a time encoding, an LSTM and max pooling.
+"""
 
 import math
 
@@ -102,7 +105,7 @@ class StreamingNetwork(nn.Module):
         """
         parts = state.split_with_sizes([*self.parts.values()], 1)
         carried, hidden, cell, pool, skipped, last_logit = parts
-        new = self.features.standardise(self.features.select(values))
+        new = self.features.prepare(values)
         gap = (gap_hours.unsqueeze(1) + skipped).mul_(self.features.has_started(carried))
         carried, features = self.features.step(_flip(carried), _flip(new), gap[:, 0])
         hour = self._read_hour(_flip(features))

@@ -60,7 +60,7 @@ def initial_state(network: StreamingNetwork) -> State:
 
 def step(network: StreamingNetwork, state: State, values: Tensor, gap_hours: float) -> State:
     """Advance by one clock hour. `values` has an item for every variable, NaN if unmeasured."""
-    new = network.features.standardise(network.features.select(values))  # [I]
+    new = network.features.prepare(values)  # [I]
     gap = state.skipped_hours + gap_hours if state.memory.steps > 0 else 0
     if new.isnan().all():
         return replace(state, skipped_hours=gap)

@@ -61,10 +61,7 @@ class StreamingScorer:
         slopes, intercepts = self._calibrations[asked].T
         return torch.sigmoid(torch.from_numpy(logits) * slopes + intercepts).tolist()
 
-    def explain(self, given: Sequence[Subject | Timeline]) -> list[list[Contribution]]:
-        subjects = [
-            s if isinstance(s, Subject) else Subject(s, "ward", None) for s in given
-        ]  # TRANSITION
+    def explain(self, subjects: Sequence[Subject]) -> list[list[Contribution]]:
         runners = [self._routes[subject.setting][1] for subject in subjects]
         found = {
             runner: iter(runner.explain([*compress(subjects, (r is runner for r in runners))]))

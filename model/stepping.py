@@ -18,6 +18,7 @@ from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from model.explain import explain
 from model.interface import Subject
+from model.monotone import MonotoneNetwork
 from model.network import StreamingNetwork
 
 RECENT_STATES = 4  # the open hour and three before it: a lab two hours late costs three steps
@@ -36,7 +37,10 @@ _HOUR, _ROW, _STEP = range(3)
 
 class SteppingRunner:
     def __init__(
-        self, network: StreamingNetwork, device: torch.device, cache_bytes: int = 0
+        self,
+        network: MonotoneNetwork | StreamingNetwork,
+        device: torch.device,
+        cache_bytes: int = 0,
     ) -> None:
         self._network = network.to(device).eval()
         self._device = device

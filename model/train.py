@@ -31,39 +31,45 @@ def main(
     device: Annotated[Literal["cpu", "cuda"], typer.Option(help="For the bilstm.")] = "cpu",
     credit: Annotated[str, typer.Option(help="Whose data this is; kept in the folder.")] = "",
 ) -> None:
-    """Train a model on stays with known onsets. The same data and seed give the same model."""
+    """Train the model of each care setting that the stays are in. The others stay as they were.
+
+    The same data and seed give the same model.
+    """
     if find_spec("lightgbm") is None:
         raise UnusableError("no_lightgbm", "training needs LightGBM: pip install lightgbm")
     cohort = read_cohort(data, reading)
 
     import torch
 
-    from cohort.terminal import progress, tell_what_was_left_out
-    from model.folder import SHIPPED, Model, ModelFolderError, load_model, save_model
+    from cohort.terminal import errors, progress, tell_what_was_left_out
+    from model.folder import ModelFolderError, load_model, save_model
     from model.training.charts import Charts, labelled_adults
-    from model.training.fit import Plan, fit_model
+    from model.training.fit import Plan, fit_model, settings_to_fit, starting_network
 
     tell_what_was_left_out(cohort)
     if device == "cuda" and not torch.cuda.is_available():
         raise UnusableError("bad_option", "the device is set to cuda, but PyTorch finds no GPU")
-    base = None
-    if start_from is not None:
-        try:
-            base = load_model(SHIPPED if start_from == "shipped" else Path(start_from))
-        except ModelFolderError as error:
-            raise UnusableError("bad_option", str(error)) from None
-    plan = Plan(architecture, base.settings["ward"] if base else None, epochs, seed, width, device)
-    charts = Charts.of(labelled_adults(cohort))
+    try:
+        model = load_model(None if start_from in (None, "shipped") else Path(start_from or ""))
+    except ModelFolderError as error:
+        raise UnusableError("bad_option", str(error)) from None
+    cohort = labelled_adults(cohort)
     out.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
-    with progress("Training", plan.stages) as advance:
-        model = fit_model(charts, plan, lambda: advance(1))
-    model = replace(
-        model, provenance=model.provenance | {"credit": credit, "started_from": base and base.name}
-    )
-    save_model(whole := Model(dict.fromkeys(("emergency", "ward", "icu"), model)), out)
+    origin = {"credit": credit, "started_from": start_from and model.name}
+    fitted = {}
+    for setting, charts in settings_to_fit(Charts.of(cohort), cohort, errors.print).items():
+        base = starting_network(model, setting, charts) if start_from else None
+        with progress(f"Training ({setting})", 1000) as advance:
+            plan = Plan(setting, architecture, base, epochs, seed, width, device)
+            part = fit_model(charts, plan, lambda share: advance(round(1000 * share)))
+        fitted[setting] = replace(part, provenance=part.provenance | origin)
+        print(
+            f"Trained the {setting} model on {charts.stays:,} stays. It alerts at"
+            f" {part.policy['upper']:.2%}; the usual risk is {part.usual_risk:.2%}."
+        )
+    save_model(model := model.with_settings(fitted), out)
     print(
-        f"Wrote {whole.name} to {out}, trained on {charts.stays:,} stays.\n"
-        f"It alerts at {model.policy['upper']:.2%}; the usual risk is {model.usual_risk:.2%}.\n"
+        f"Wrote {model.name} to {out}.\n"
         f"Measure it on other stays: python -m replay.run OTHER_DATA --model {out}"
     )
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model.features import DECILES, Features
+from model.features import Features
+from model.inputs import DECILES
 
 MAX_STEPS = 100
 GROUPS = 10

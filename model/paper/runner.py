@@ -10,7 +10,7 @@ from chart.clock import HOUR_MS
 from chart.contribution import Contribution
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
-from model.explain import largest_shares
+from model.findings import largest_shares
 from model.interface import Subject
 from model.paper.events import Histories, like_lengths
 from model.paper.network import PaperNetwork

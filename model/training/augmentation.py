@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from chart.variables import BY_NAME, VARIABLES
-from model.features import VITAL_SIGNS, Features
+from model.features import Features
+from model.inputs import VITAL_SIGNS
 from model.training.charts import Charts
 
 # How far an artefact may lie from the true value, downwards and upwards, for each vital sign.
@@ -26,11 +27,6 @@ def as_from_any_feed(charts: Charts, random: np.random.Generator) -> Charts:
     poor = thinned(poor, np.where(on_rounds, random.integers(2, 5, charts.stays), 1))
     poor = patchy(poor, (some(0.15) * random.uniform(0, 0.3, charts.stays))[charts.stay], random)
     return spiked(poor, np.full(charts.stays, 0.01), random)
-
-
-def as_on_rounds(charts: Charts, random: np.random.Generator) -> Charts:
-    poor = thinned(charts, random.choice([1, 2, 3, 4, 4, 6], charts.stays))
-    return spiked(poor, 0.1 * (random.random(charts.stays) < 0.4), random)
 
 
 def vitals_only(charts: Charts, stays: np.ndarray) -> Charts:

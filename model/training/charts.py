@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
 from chart.clock import HOUR_MS
+from chart.contribution import Outcome
 from chart.errors import UnusableError
-from chart.events import ADULT_AGE
+from chart.events import ADULT_AGE, DEFAULT_SETTING, CareSetting
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from cohort.cohort import Cohort, spans
-from model.features import KNOT_QUANTILES, VITAL_SIGNS, Features, FeatureSpec
+from model.features import Features, FeatureSpec
+from model.inputs import KNOT_QUANTILES, MEAN, VITAL_SIGNS, Inputs, mean_pressure
 from model.measures import Outcomes
 
 _STAYS_AT_ONCE = 1024
@@ -22,9 +25,11 @@ _STAYS_TO_KNOW_A_VARIABLE = 20
 
 
 def labelled_adults(cohort: Cohort) -> Cohort:
-    if not cohort.labelled:
+    if cohort.outcome is None:
         raise UnusableError(
-            "no_onsets", "the cohort has no onsets: add an onset column, or give --onsets FILE"
+            "no_onsets",
+            "the cohort has no onsets or diagnoses: add an onset or a sepsis column,"
+            " or give --onsets FILE",
         )
     adults = (cohort.stays["age"] >= ADULT_AGE).fill_null(True)
     if not adults.any():
@@ -41,6 +46,8 @@ class Charts:
     clock_hour: np.ndarray
     hours: np.ndarray  # from the stay's start to the row's newest reading
     onset_hours: np.ndarray  # for each stay; infinite for a control
+    ages: np.ndarray  # for each stay; NaN where unknown
+    outcome: Outcome = "onset"
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Charts":
@@ -60,13 +67,20 @@ class Charts:
                     rows += [first + stay, newest_ms[hour]]
         stays, time_ms = np.array(rows, np.int64).reshape(-1, 2).T
         start_ms = cohort.stays["start_ms"].to_numpy()
-        onset_hours = (cohort.stays["onset_ms"].to_numpy() - start_ms) / HOUR_MS
+        hours = (time_ms - start_ms[stays]) / HOUR_MS
+        if cohort.outcome == "diagnosis":
+            outcomes = Outcomes.of_diagnoses(stays, hours, cohort.stays["sepsis"].to_numpy())
+        else:
+            onset_hours = (cohort.stays["onset_ms"].to_numpy() - start_ms) / HOUR_MS
+            outcomes = Outcomes(stays, hours, np.nan_to_num(onset_hours, nan=np.inf))
         return cls(
             np.frombuffer(values, np.float32).reshape(-1, len(VARIABLES)),
             stays,
             time_ms // HOUR_MS,
-            (time_ms - start_ms[stays]) / HOUR_MS,
-            np.nan_to_num(onset_hours, nan=np.inf),
+            hours,
+            outcomes.onset_hours,
+            cohort.stays["age"].to_numpy(),
+            outcomes.outcome,
         )
 
     def __len__(self) -> int:
@@ -97,19 +111,29 @@ class Charts:
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        return Outcomes(self.stay, self.hours, self.onset_hours)
+        return Outcomes(self.stay, self.hours, self.onset_hours, self.outcome)
 
     def keep(self, rows: np.ndarray) -> "Charts":
         """Only these rows. Stays keep their numbers, even if no row of theirs is left."""
         columns = (self.values, self.stay, self.clock_hour, self.hours)
         values, stay, clock_hour, hours = (column[rows] for column in columns)
-        return Charts(values, stay, clock_hour, hours, self.onset_hours)
+        return replace(self, values=values, stay=stay, clock_hour=clock_hour, hours=hours)
 
     def take(self, stays: np.ndarray) -> tuple["Charts", np.ndarray]:
         """These stays, numbered afresh, and the rows that they had."""
         rows, _ = spans(self.first_rows, stays)
         numbers = np.repeat(np.arange(len(stays)), self.lengths[stays])
-        return replace(self.keep(rows), stay=numbers, onset_hours=self.onset_hours[stays]), rows
+        onset_hours, ages = self.onset_hours[stays], self.ages[stays]
+        return replace(self.keep(rows), stay=numbers, onset_hours=onset_hours, ages=ages), rows
+
+    def in_setting(self, cohort: Cohort, setting: CareSetting) -> "Charts":
+        """The rows that were charted in one setting, given the cohort that they were made of."""
+        settings = cohort.events.select("stay", "setting", hour=pl.col("time_ms") // HOUR_MS)
+        rows = pl.DataFrame({"stay": self.stay, "hour": self.clock_hour}).cast({"stay": pl.UInt32})
+        newest = settings.unique(["stay", "hour"], keep="last")
+        found = rows.join(newest, on=["stay", "hour"], how="left", maintain_order="left")["setting"]
+        own = self.keep((found.fill_null(DEFAULT_SETTING) == setting).to_numpy())
+        return own.take(np.flatnonzero(own.lengths))[0]
 
     def latest(self, variable: int, within_hours: float | np.ndarray) -> np.ndarray:
         """For each row, the variable's newest value; NaN if it has none that recent."""
@@ -129,27 +153,29 @@ class Charts:
 
     def quantiles(self, shares: Sequence[float]) -> dict[str, list[float]]:
         """Of each variable that enough stays have."""
+        columns = [*self.values.T]
+        columns[MEAN] = mean_pressure(torch.from_numpy(self.values)).numpy()
         return {
             variable.name: np.quantile(column[measured], shares).tolist()
-            for variable, column in zip(VARIABLES, self.values.T, strict=True)
+            for variable, column in zip(VARIABLES, columns, strict=True)
             if len(np.unique(self.stay[measured := ~np.isnan(column)])) >= _STAYS_TO_KNOW_A_VARIABLE
         }
 
-    def steps(self, features: Features) -> np.ndarray:
+    def steps(self, features: Inputs) -> np.ndarray:
         """Which rows have anything that these features read."""
         return np.asarray(~np.isnan(self.values[:, features.read_ids]).all(axis=1))
 
-    def read(self, features: Features) -> Tensor:
+    def read(self, features: Inputs) -> Tensor:
         """Each row's features."""
         table = torch.empty(len(self), features.size)
-        values = features.select(torch.from_numpy(self.values))
+        values = features.prepare(torch.from_numpy(self.values))
         longest_first = np.argsort(-self.lengths, kind="stable")
         for start in range(0, self.stays, _STAYS_AT_ONCE):
             stays = longest_first[start : start + _STAYS_AT_ONCE]
             state = features.initial_state()[:, None].repeat(1, len(stays))
             for step in range(self.lengths[stays[0]]):
                 rows = torch.from_numpy(self.first_rows[stays[self.lengths[stays] > step]] + step)
-                new = features.standardise(values[rows]).T.contiguous()
+                new = values[rows].T.contiguous()
                 state, read = features.step(
                     state[:, : len(rows)].contiguous(), new, self.gap_hours[rows]
                 )

@@ -1,4 +1,4 @@
-"""From labelled charts to a streaming network: fit the teacher, let it label, teach the student."""
+"""From labelled charts to a recurrent network: fit the teacher, let it label, teach the student."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -7,20 +7,18 @@ import numpy as np
 
 from model.features import Features
 from model.network import NetworkSpec, StreamingNetwork
-from model.training import augmentation, prior, teacher
+from model.training import augmentation, teacher
 from model.training.charts import Charts
 from model.training.loop import Loss, optimise
-from model.training.simulated import simulate
-from model.training.student import Labelled, any_feed, open_hours, predict, two_feeds
+from model.training.student import Labelled, any_feed, open_hours, predict
 
 _Objective = Callable[[StreamingNetwork, Labelled, np.random.Generator], list[Loss]]
 
-_LABELLINGS = 3
+_LABELLINGS = 2
 _LEARNING_RATE = 4e-3
 _WEIGHT_DECAY = 0.05
 _CONTROLS_A_CASE = 3  # in an epoch
 _LOOKALIKE_CONTROLS_A_CASE = 5
-_SIMULATED_STAYS = 6000
 _TAUGHT_STEPS = 120
 _TAUGHT_HOURS_PAST_ONSET = 6
 
@@ -59,7 +57,7 @@ def fit_network(
         table = teacher.tabulate(charts, features)
         targets = known_so_far(charts) + sum(member(table) for member in members)
         advance()
-        return Labelled(charts, np.maximum(targets, prior.floor(charts)))
+        return Labelled(charts, targets)
 
     controls = charts.outcomes.controls
     a_case = (~controls).sum() / controls.sum()
@@ -67,19 +65,17 @@ def fit_network(
     originals, _ = charts.take(np.flatnonzero(copied))
     real = label(charts)
     lookalikes = label(augmentation.lookalikes(originals, features, random))
-    simulated = label(simulate(_SIMULATED_STAYS, random))
     objectives: list[tuple[_Objective, Labelled, np.ndarray | float]] = [  # with each stay's chance
         (any_feed, real, np.where(controls, _CONTROLS_A_CASE * a_case, 1)),
         (open_hours, real, 0.5),
         (any_feed, lookalikes, 0.4),
-        (two_feeds, simulated, 0.25),
     ]
 
     def losses() -> list[Loss]:
         return [
             loss
-            for lesson, stays, chances in objectives
-            for loss in lesson(network, stays.draw(chances, random), random)
+            for objective, stays, chances in objectives
+            for loss in objective(network, stays.draw(chances, random), random)
         ]
 
     network.requires_grad_().train()

@@ -1,6 +1,6 @@
 """Teaches the network its teacher's log-odds, on charts as good and poor feeds would send them.
 
-Each kind of labelled is a function that draws one epoch's batches from labelled charts.
+Each objective is a function that draws one epoch's batches from labelled charts.
 """
 
 from dataclasses import dataclass
@@ -9,10 +9,9 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from model.network import StreamingNetwork
-from model.training import augmentation, prior
+from model.training import augmentation
 from model.training.charts import Charts
 from model.training.loop import Loss
 
@@ -21,7 +20,6 @@ _ROWS_A_BATCH = 30 * _STAYS_A_BATCH  # roughly; a constant, so that every row co
 _PEAK_WEIGHT = 100.0
 _PEAK_PIVOT = 1.8  # about where the threshold will lie
 _CASES_A_CONTROL = 1.8  # what 1% more controls alerted buys there, in % of cases caught
-_STEADINESS = 1.0  # the weight of agreeing between two feeds of one simulated patient
 _OPEN_HOUR_WEIGHT = 4.0
 _MEAN_OPENING_STEPS = 3.5
 
@@ -95,23 +93,6 @@ def any_feed(
     return [partial(loss, stays) for stays in feed.charts.batches(_STAYS_A_BATCH)]
 
 
-def two_feeds(
-    network: StreamingNetwork, labelled: Labelled, random: np.random.Generator
-) -> list[Loss]:
-    """Give a patient the same risk whether charted hourly or on rounds, artefacts and all."""
-    hourly = _Feed.of(network, labelled.charts)
-    on_rounds = _Feed.of(network, augmentation.as_on_rounds(labelled.charts, random))
-
-    def loss(stays: np.ndarray) -> Tensor:
-        (dense, all_rows), (sparse, rows) = hourly.score(stays), on_rounds.score(stays)
-        same_hours = torch.zeros(len(labelled.charts)).index_put((all_rows,), dense)[rows]
-        apart = functional.smooth_l1_loss(sparse, same_hours, reduction="sum", beta=0.05)
-        errors = labelled.errors(dense, all_rows).sum() + labelled.errors(sparse, rows).sum()
-        return (errors / 2 + _STEADINESS * apart) / _ROWS_A_BATCH
-
-    return [partial(loss, stays) for stays in on_rounds.charts.batches(_STAYS_A_BATCH)]
-
-
 def open_hours(
     network: StreamingNetwork, labelled: Labelled, random: np.random.Generator
 ) -> list[Loss]:
@@ -123,7 +104,7 @@ def open_hours(
     awaited = is_open * random.random(len(charts))
     charts = augmentation.patchy(charts, awaited, random)
     before = np.minimum(targets, np.where(charts.position > 0, np.roll(targets, 1), -1))
-    targets = np.maximum(targets + awaited * (before - targets), prior.floor(charts))
+    targets = targets + awaited * (before - targets)
     opening, feed = Labelled(charts, targets), _Feed.of(network, charts)
 
     def loss(stays: np.ndarray) -> Tensor:

@@ -32,7 +32,7 @@ TREES: dict[str, Any] = {
     "verbose": -1,
 }
 _NEGATIVES_A_POSITIVE = 12
-_RATIOS = (("HR", "SBP"), ("BUN", "Creatinine"), ("O2Sat", "FiO2"), ("DBP", "SBP"), ("MAP", "SBP"))
+_RATIOS = (("HR", "SBP"), ("BUN", "Creatinine"), ("O2Sat", "FiO2"), ("DBP", "SBP"))
 _BENDS = torch.tensor([-2, -1.2, -0.6, 0, 0.6, 1.2, 2])
 _ADDITIVE_STEPS = 3000
 _ROWS_AT_ONCE = 8192

@@ -99,9 +99,7 @@ class _PlainValues(nn.Module):
         self.widen = nn.Linear(features.count, width)
 
     def forward(self, values: Tensor) -> tuple[Tensor, None]:
-        return self.widen(
-            self.features.standardise(self.features.select(values)).nan_to_num(0.0)
-        ), None
+        return self.widen(self.features.prepare(values).nan_to_num(0.0)), None
 
 
 def _attend(sequence: Tensor, interest: Tensor, histories: Histories) -> Tensor:

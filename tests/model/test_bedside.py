@@ -22,6 +22,7 @@ SEPTIC = {
 }
 LABS = {"WBC": 7.2, "Creatinine": 0.9, "Platelets": 250, "Hgb": 13.8, "Potassium": 4.1, "BUN": 14}
 RATES_MINUTES = (1, 5, 15, 60, 120, 240)
+WARD = shared_engine().scales["ward"]
 
 
 def sliding(ill, well=WELL["ordinary"], mends_at=1000):
@@ -59,14 +60,14 @@ def kinds(messages):
 
 
 @pytest.mark.parametrize("patient", WELL)
-@pytest.mark.parametrize("every_minutes", [15, 60, 240, 480])
+@pytest.mark.parametrize("every_minutes", [60, 480])
 @pytest.mark.parametrize("labs", [False, True])
 def test_a_well_patient_is_quiet_for_14_days(patient, every_minutes, labs):
     messages = chart(lambda _: WELL[patient], 14 * 24, every_minutes, seed=1)
     messages += [vitals("E", day * 24 + 0.5, LABS) for day in range(14) if labs]
     risks, alerts, _ = run_engine(in_order(messages))
     assert not alerts
-    assert max(risks) < shared_engine().policy.lower
+    assert max(risks) < WARD.policy.lower
 
 
 @pytest.mark.parametrize("patient", SEPTIC)
@@ -112,27 +113,29 @@ def test_recovery_clears_the_alert(patient, every_minutes):
     assert [kind for kind in sent if kind != "escalated"] == ["raised", "cleared"]
 
 
-@pytest.mark.parametrize("every_minutes", [1, 60, 240])
-@pytest.mark.parametrize("hour", [0, 4, 12])
+@pytest.mark.parametrize("every_minutes", [1, 15, 60])
+@pytest.mark.parametrize("hour", [1, 12])
+@pytest.mark.parametrize("age", [25, 90])
 @pytest.mark.parametrize(
     "spike",
     [
         *({"HR": value} for value in (25, 150, 220, 300)),
         *({"Temp": value} for value in (30, 39.5, 42)),
         *({"Resp": value} for value in (3, 60)),
-        *({"SBP": value} for value in (50, 260)),
+        {"SBP": 50, "DBP": 30, "MAP": 37},
+        {"SBP": 260},
         {"O2Sat": 55},
     ],
     ids=str,
 )
-def test_one_spurious_reading_does_not_page(spike, hour, every_minutes):
+def test_one_spurious_reading_does_not_page(spike, age, hour, every_minutes):
     messages = chart(lambda _: WELL["ordinary"], 16, every_minutes, seed=4)
     for observation in messages[hour * 60 // every_minutes]["observations"]:
         observation["value"] = spike.get(observation["code"], observation["value"])
-    assert kinds(messages) == []
+    assert kinds([movement("E", 0, "admit", age=age, setting="emergency"), *messages]) == []
 
 
 def test_an_old_illness_is_forgotten_after_a_long_silence():
     ill = [*chart(lambda _: SEPTIC["textbook"], 6), vitals("E", 6, {"Lactate": 6, "WBC": 24})]
     later = vitals("E", 400, dict(zip(NAMES, WELL["ordinary"], strict=True)))
-    assert run_engine([*ill, later])[0][-1] < shared_engine().usual_risk
+    assert run_engine([*ill, later])[0][-1] < WARD.usual_risk

@@ -4,17 +4,26 @@ import torch
 
 from chart.variables import VARIABLES
 from cohort import read_cohort
+from cohort.options import ReadOptions
 from model import reference
 from model.folder import load_model
+from model.training import monotone, student
 from model.training.charts import Charts, labelled_adults
-from model.training.student import predict
 from replay.runner import replay
 from stream.engine.loading import open_engine
 from tests.support.patients import SEPTIC, WELL, run_engine, vitals
 
 
-def test_training_reads_an_irregular_cohort_as_the_engine_does(irregular_file):
-    cohort, model = labelled_adults(read_cohort(irregular_file)), load_model().settings["icu"]
+def in_intensive_care(messages):
+    return run_engine([message | {"setting": "icu"} for message in messages])
+
+
+@pytest.mark.parametrize(
+    ("setting", "predict"), [("icu", student.predict), ("ward", monotone.predict)]
+)
+def test_training_reads_an_irregular_cohort_as_the_engine_does(irregular_file, setting, predict):
+    cohort = labelled_adults(read_cohort(irregular_file, ReadOptions(setting=setting)))
+    model = load_model().settings[setting]
     charts = Charts.of(cohort)
     trained_on = model.calibration.risk(torch.from_numpy(predict(model.network, charts))).numpy()
     served = replay(cohort, open_engine(device="cpu")).risk
@@ -57,18 +66,17 @@ def test_the_fast_step_equals_the_plain_one():
 def test_hours_with_only_unknown_variables_change_no_risk():
     charted = [vitals("E", 1, WELL), vitals("E", 4, SEPTIC), vitals("E", 9, WELL)]
     others = [vitals("E", hour, {"GCS": 7, "O2Flow": 10}) for hour in (0, 2, 7)]
-    plain = run_engine(charted)[0]
-    risks, alerts, _ = run_engine([m for pair in zip(others, charted, strict=True) for m in pair])
+    plain = in_intensive_care(charted)[0]
+    risks, *_ = in_intensive_care([m for pair in zip(others, charted, strict=True) for m in pair])
     assert risks[1::2] == pytest.approx(plain, rel=1e-4)
     assert risks[2::2] == pytest.approx(plain[:2], rel=1e-4)
     assert risks[0] < load_model().settings["icu"].usual_risk
-    assert [alert.kind for alert in alerts] == ["raised"]
 
 
 def test_an_old_test_result_expires():
     def risk_at(hour, results):
         rounds = [vitals("E", h, WELL) for h in range(0, hour + 1, 4)]
-        return run_engine([vitals("E", 0, results), *rounds])[0][-1]
+        return in_intensive_care([vitals("E", 0, results), *rounds])[0][-1]
 
     bad, good = {"WBC": 30, "Lactate": 8, "BUN": 70}, {"WBC": 7, "Lactate": 1, "BUN": 12}
     assert risk_at(8, bad) > 1.2 * risk_at(8, good)

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from chart.variables import VARIABLES
-from model.features import DECILES
+from model.inputs import DECILES
 from model.paper.events import BothWays, EventEmbedding, Histories, like_lengths
 from model.paper.network import PaperNetwork, PaperSpec
 from replay.study import networks
