@@ -4,6 +4,7 @@ import asyncio
 import gc
 
 import structlog
+from aiohttp import web
 
 from alerts.site import read_site_policy
 from model.folder import load_model
@@ -14,7 +15,10 @@ from stream.runtime.errors import CannotRunError
 from stream.runtime.health import Health
 from stream.runtime.listening import is_loopback, listen
 from stream.runtime.settings import read_settings
+from stream.runtime.startup import running_beside
 from stream.store.redis import RedisStore
+from stream.worker.agreement import watch_agreement
+from stream.worker.erasing import Eraser
 from stream.worker.metrics import Metrics
 from stream.worker.worker import Worker
 
@@ -25,14 +29,15 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
     """Run until asked to stop. Raises CannotRunError where a person must step in."""
     settings = read_settings(BoardSettings)
     try:
-        if address is not None:
+        if address is not None and not settings.shadow:
             settings.check_bind(address[0])
         site = read_site_policy(settings.policy)
         model = load_model(settings.model)
         engine = build_engine(model, settings.device, cache_bytes=settings.cache_mb << 20)
         engine.site = site
         store = RedisStore(settings)
-        application = worker_application(settings, engine)
+        # A shadow has no board: nobody must take its alerts for real ones, or answer them.
+        application = web.Application() if settings.shadow else worker_application(settings, engine)
     except ValueError as error:
         raise CannotRunError(str(error)) from None
     health = Health()
@@ -41,8 +46,9 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
         application.add_routes(health.routes())
         (host, port), tls = address, settings.board_tls()
         await listen(application, host, port, tls=tls)
-        log.info("serving_board", host=host, port=port, tls=tls is not None)
-        if tls is None and not is_loopback(host):
+        what = "serving_health" if settings.shadow else "serving_board"
+        log.info(what, host=host, port=port, tls=tls is not None)
+        if tls is None and not (is_loopback(host) or settings.shadow):
             log.warning("board_has_no_tls", remedy="set SEPSIS_BOARD_CERT_FILE, or use a TLS proxy")
     # A full collection walks every cached chart, and the engine makes no cycles worth that.
     gc.freeze()
@@ -52,7 +58,11 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
         model=model.name,
         policy=site.name,
         namespace=settings.namespace,
+        shadow=settings.shadow,
         kafka=settings.kafka,
     )
-    await Worker(settings, engine, store, metrics, health).run(stop_wanted)
+    with running_beside(
+        watch_agreement(settings, model, site.name, health), Eraser(settings, store).watch()
+    ):
+        await Worker(settings, engine, store, metrics, health).run(stop_wanted)
     log.info("stopped")

@@ -33,6 +33,7 @@ class Health:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.waiting_for: str | None = "start"
+        self.warnings: set[str] = set()  # faults that need a person, and that no restart mends
         self._progress_at = time.monotonic()
         self._failures = 0
 
@@ -82,7 +83,7 @@ class Health:
                 "ok": good,
                 "waiting_for": self.waiting_for,
                 "seconds_since_progress": round(self.seconds_since_progress, 1),
-            }
+            } | ({"warnings": sorted(self.warnings)} if self.warnings else {})
             return web.json_response(body, status=200 if good else 503)
 
         async def metrics(_: web.Request) -> web.Response:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import structlog
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -11,14 +11,17 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
 from chart.clock import expiry_seconds
+from stream.runtime.errors import CannotRunError
 from stream.runtime.message import Message
-from stream.runtime.settings import Settings, Topic
+from stream.runtime.settings import FEEDS, Settings, Topic
 
 log = structlog.get_logger(__name__)
 
 KAFKA_ERRORS = (KafkaError, OSError)  # OSError includes TimeoutError
 REQUEST_SECONDS = 15
 _STOP_SECONDS = 1
+_SHADOW_TOPICS: tuple[Topic, ...] = (*FEEDS, "actions", "erasures")
+_WORKER_TOPICS: tuple[Topic, ...] = (*_SHADOW_TOPICS, "alerts", "rejected")
 
 _closing: set[asyncio.Task[None]] = set()
 
@@ -39,15 +42,18 @@ async def close_quickly(closing: Awaitable[Any]) -> None:
     await asyncio.wait([task], timeout=_STOP_SECONDS)
 
 
-async def ensure_topics(settings: Settings, topics: Sequence[Topic] = get_args(Topic)) -> None:
-    """Create those that are missing. A service names its own: it may not see any others."""
+async def ensure_topics(settings: Settings, topics: Sequence[Topic] = ()) -> None:
+    """Create those that are missing. A service names its own: it may not see any others.
+
+    By default they are a worker's.
+    """
+    topics = topics or (_SHADOW_TOPICS if settings.shadow else _WORKER_TOPICS)
     admin = AIOKafkaAdminClient(**settings.kafka_options())
     try:
         async with asyncio.timeout(REQUEST_SECONDS):
             await admin.start()
-            missing = set(map(settings.topic, topics)) - set(await admin.list_topics())
-            if missing:
-                new = [_new_topic(name, settings) for name in sorted(missing)]
+            found = await admin.list_topics()
+            if new := [_new_topic(t, settings) for t in topics if settings.topic(t) not in found]:
                 for name, code, *_ in (await admin.create_topics(new)).topic_errors:
                     if code not in (0, TopicAlreadyExistsError.errno):
                         log.error("cannot_create_topic", topic=name, error=for_code(code).__name__)
@@ -56,10 +62,14 @@ async def ensure_topics(settings: Settings, topics: Sequence[Topic] = get_args(T
         await close_quickly(admin.close())
 
 
-def _new_topic(name: str, settings: Settings) -> NewTopic:
+def _new_topic(name: Topic, settings: Settings) -> NewTopic:
     # Kafka is the backup for Redis, so it keeps a record as long as Redis keeps an open stay.
-    retention = {"retention.ms": str(1000 * expiry_seconds(settings.idle_days))}
-    topic = NewTopic(name, settings.partitions, replication_factor=1, topic_configs=retention)
+    days = settings.access_log_days if name == "access" else settings.idle_days
+    partitions, retention_ms = settings.partitions, 1000 * expiry_seconds(days)
+    if name == "erasures":  # these must outlive every record and every backup
+        partitions, retention_ms = 1, -1
+    configs = {"retention.ms": str(retention_ms)}
+    topic = NewTopic(settings.topic(name), partitions, replication_factor=1, topic_configs=configs)
     topic.replication_factor = -1  # the brokers' default, which the constructor refuses
     return topic
 
@@ -83,6 +93,8 @@ class Publisher:
     """Sends messages in order. It connects on first use, and again after any failure."""
 
     def __init__(self, settings: Settings, linger_ms: int = 0) -> None:
+        if settings.shadow:
+            raise CannotRunError("SEPSIS_SHADOW is only for a worker: a shadow publishes nothing")
         self._settings = settings
         self._linger_ms = linger_ms
         self._producer: AIOKafkaProducer | None = None

@@ -36,7 +36,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         Of records sent in one millisecond, those of an earlier topic here come first.
         """
         self._topics = [settings.topic(name) for name in topics]
-        self._group = group
+        self._group = group = f"shadow.{settings.shadow}" if group and settings.shadow else group
         # Range assignment gives one worker the same partition number of each topic.
         self._consumer = new_consumer(
             settings,
@@ -108,6 +108,16 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._as_of_ms, self._asking_since_ms = {}, now_ms()
         self.needs_seek = False
         return moved
+
+    async def offsets_at(self, time_ms: int) -> dict[str, int | None]:
+        """Of each partition's first record since then, or of its end."""
+        if time_ms <= 0:
+            return dict.fromkeys(self.partitions)
+        partitions = list(self.partitions.values())
+        async with asyncio.timeout(REQUEST_SECONDS):
+            ends = await self._consumer.end_offsets(partitions)
+            found = await self._consumer.offsets_for_times(dict.fromkeys(partitions, time_ms))
+        return {name_of(p): found[p].offset if found.get(p) else ends[p] for p in partitions}
 
     async def next_batch(self) -> list[ConsumerRecord]:
         """Whatever has come, without waiting for more; empty after a short silence."""
@@ -197,12 +207,14 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         return bool(await self._consumer.position(partition) < end)
 
 
-async def read_to_end(settings: Settings, topic: Topic) -> AsyncIterator[ConsumerRecord]:
-    """Every record that a topic holds now."""
+async def read_to_end(
+    settings: Settings, topic: Topic, since_ms: int = 0
+) -> AsyncIterator[ConsumerRecord]:
+    """Every record that a topic holds now, from each partition's first one since that time."""
     reader = Reader(settings, [topic])
     try:
         await reader.start()
-        await reader.seek(dict.fromkeys(reader.partitions))
+        await reader.seek(await reader.offsets_at(since_ms))
         heard_at = time.monotonic()
         while not await reader.has_caught_up():
             if reader.needs_seek or time.monotonic() - heard_at > REQUEST_SECONDS:

@@ -17,7 +17,9 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-Topic = Literal["vitals", "labs", "encounters", "alerts", "rejected", "actions"]
+Topic = Literal[
+    "vitals", "labs", "encounters", "alerts", "rejected", "actions", "erasures", "access"
+]
 FEEDS: tuple[Topic, ...] = ("encounters", "vitals", "labs")  # an admission first, in a tie
 
 _PREFIX = "SEPSIS_"
@@ -41,6 +43,8 @@ class Settings(BaseSettings):
     redis_primary: str = "mymaster"  # its name among the sentinels
     redis_sentinel_password: SecretStr | None = None
     namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "sepsis"
+    shadow: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}$")] | None = None
+    rollout_minutes: Annotated[float, Field(gt=0)] = 10  # for which live workers may disagree
     model: DirectoryPath | None = None
     policy: FilePath | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -48,6 +52,7 @@ class Settings(BaseSettings):
     idle_days: Annotated[float, Field(gt=0)] = 30
     discharged_days: Annotated[float, Field(gt=0)] = 7
     marker_days: Annotated[float, Field(gt=0)] = 90
+    access_log_days: Annotated[float, Field(gt=0)] = 400
 
     @field_validator("kafka", "redis_sentinels")
     @classmethod
@@ -83,6 +88,16 @@ class Settings(BaseSettings):
         except ssl.SSLError:
             raise ValueError("a SEPSIS_KAFKA_*_FILE is not a PEM certificate or key") from None
         return self
+
+    @property
+    def key_prefix(self) -> str:
+        """Of what a worker keeps in Redis. A shadow reads the same topics, and has its own keys."""
+        return f"{self.namespace}:shadow:{self.shadow}:" if self.shadow else f"{self.namespace}:"
+
+    @property
+    def metric_prefix(self) -> str:
+        """A shadow that is scoring must not hide that no live worker is."""
+        return "sepsis_shadow_" if self.shadow else "sepsis_"
 
     def topic(self, name: Topic) -> str:
         return f"{self.namespace}.{name}"

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 import structlog
 
@@ -26,6 +26,24 @@ async def supervise(service: Callable[[], Awaitable[None]]) -> int:
         log.critical("crashed", exc_info=error)  # a traceback could quote a message
         return 1
     return 0
+
+
+@contextlib.contextmanager
+def running_beside(*chores: Awaitable[None]) -> Iterator[None]:
+    """Run chores while a service does its work. One that fails is logged, and the work goes on."""
+
+    async def run(chore: Awaitable[None]) -> None:
+        try:
+            await chore
+        except Exception as error:
+            log.critical("chore_crashed", exc_info=error)
+
+    tasks = [asyncio.create_task(run(chore)) for chore in chores]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def run_until_stopped(service: Callable[[], Awaitable[None]]) -> None:

@@ -48,7 +48,7 @@ class WorkerView:
 
     def __init__(self, settings: Settings) -> None:
         self.client = redis_client(settings)
-        self.prefix = f"{settings.namespace}:"
+        self.prefix = settings.key_prefix
 
     @reaching_redis()
     def current_as_of_ms(self) -> int | None:

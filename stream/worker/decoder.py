@@ -21,6 +21,7 @@ from chart.messages import (
     decode_adt_event,
     decode_measurements,
 )
+from stream.runtime.erasures import Erasures
 from stream.runtime.message import Message
 from stream.runtime.reader import name_of, sent_ms
 from stream.runtime.settings import Settings
@@ -47,11 +48,13 @@ class Decoded:
 
 class _Sender(msgspec.Struct):
     encounter_id: Identifier | None = None
+    patient_id: object = None  # a wrong one must not hide the other two
     ward: Text | None = None
 
 
 class Decoder:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, erasures: Erasures | None = None) -> None:
+        self._erasures = erasures or Erasures()
         self._encounters = settings.topic("encounters")
         self._labs = settings.topic("labs")
         self._actions = settings.topic("actions")
@@ -60,8 +63,11 @@ class Decoder:
     def decode(self, records: Iterable[ConsumerRecord]) -> Decoded:
         decoded = Decoded()
         event: Event | None
+        erased_until_ms = self._erasures.newest_ms
         for record in records:
             if record.value is None:  # a tombstone, which is for Kafka's compaction
+                continue
+            if erased_until_ms and record.timestamp <= erased_until_ms and self._is_erased(record):
                 continue
             try:
                 if record.topic == self._encounters:
@@ -84,6 +90,12 @@ class Decoder:
             if problems:
                 self._reject(decoded, record, problems, partly=event is not None)
         return decoded
+
+    def _is_erased(self, record: ConsumerRecord) -> bool:
+        """Asked before it is decoded, so that it is not quoted on the rejected topic either."""
+        sender = _sender_of(record)
+        patient_id = None if sender.patient_id is None else str(sender.patient_id)
+        return self._erasures.covers(sender.encounter_id, patient_id, record.timestamp)
 
     def set_aside(self, record: ConsumerRecord) -> Decoded:
         """Reject a record on which the engine keeps failing."""
@@ -129,16 +141,19 @@ def _place_of(record: ConsumerRecord) -> str:
     return f"{name_of(record)}:{record.offset}"
 
 
-def _whose(record: ConsumerRecord, reason: str) -> Rejection:
+def _sender_of(record: ConsumerRecord) -> _Sender:
     try:
         sender = msgspec.json.decode(record.value, type=_Sender)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         sender = _Sender()
-    key = (record.key or b"")[:_QUOTED_KEY_BYTES].decode(errors="replace")
-    time_ms = min(sent_ms(record), now_ms())
-    return Rejection(
-        time_ms, sender.encounter_id or key or None, sender.ward, reason, _place_of(record)
-    )
+    if not sender.encounter_id and record.key:
+        sender.encounter_id = record.key[:_QUOTED_KEY_BYTES].decode(errors="replace")
+    return sender
+
+
+def _whose(record: ConsumerRecord, reason: str) -> Rejection:
+    sender, time_ms = _sender_of(record), min(sent_ms(record), now_ms())
+    return Rejection(time_ms, sender.encounter_id, sender.ward, reason, _place_of(record))
 
 
 def _implausible(age_ms: int, max_age_ms: int) -> UnusableError:

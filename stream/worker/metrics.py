@@ -28,13 +28,13 @@ _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60, 300)
 
 class Metrics:
     def __init__(self, settings: Settings, model: Model, policy_name: str, health: Health) -> None:
-        registry = health.registry
+        registry, prefix = health.registry, settings.metric_prefix
 
         def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"sepsis_{name}", text, labels, registry=registry)
+            return Counter(prefix + name, text, labels, registry=registry)
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
-            return Gauge(f"sepsis_{name}", text, labels, registry=registry)
+            return Gauge(prefix + name, text, labels, registry=registry)
 
         self.conflicts = counter("write_conflicts", "Batches redone as another worker wrote first")
         self.engine_errors = counter("engine_errors", "Exceptions while scoring")
@@ -60,7 +60,7 @@ class Metrics:
         self._cached = gauge("cached_encounters", "Encounters in memory")
         self._cached_bytes = gauge("cached_bytes", "Their estimated size")
         self._latency = Histogram(
-            "sepsis_latency_seconds",
+            f"{prefix}latency_seconds",
             "From sending to storing, for the oldest record of each batch",
             buckets=_LATENCY_BUCKETS,
             registry=registry,

@@ -1,0 +1,58 @@
+"""Notices live workers that decide by different models or policies."""
+
+import asyncio
+import contextlib
+import json
+import time
+from zlib import crc32
+
+import structlog
+from prometheus_client import Gauge
+
+from model.folder import Model
+from stream.runtime.errors import StoreUnavailableError
+from stream.runtime.health import Health
+from stream.runtime.redis import reaching_redis, redis_client
+from stream.runtime.settings import Settings
+from stream.runtime.small_writes import OUTLIVE_FULL_REDIS
+
+log = structlog.get_logger(__name__)
+
+_BEAT_SECONDS = 1
+_SILENT_SECONDS = 10  # after which nobody is taken to be running a model and policy
+_WARNING = "workers_disagree"
+# By Redis's clock, as the workers' own may differ.
+_BEAT = f"""{OUTLIVE_FULL_REDIS}
+local now = redis.call('TIME')[1]
+redis.call('ZADD', KEYS[1], now, ARGV[1])
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - ARGV[2])
+redis.call('EXPIRE', KEYS[1], ARGV[2])
+return redis.call('ZRANGE', KEYS[1], 0, -1)
+"""
+
+
+async def watch_agreement(settings: Settings, model: Model, policy: str, health: Health) -> None:
+    """Run for ever. It only warns: to stop a worker could leave patients with no scoring at all."""
+    client, key = redis_client(settings), f"{settings.key_prefix}workers"
+    text = "1 once workers have differed in model or policy for longer than a rollout"
+    gauge = Gauge(f"{settings.metric_prefix}{_WARNING}", text, registry=health.registry)
+    gauge.set_function(lambda: _WARNING in health.warnings)
+    # A model's name leaves its thresholds out.
+    thresholds = json.dumps({s: part.policy for s, part in model.settings.items()}, sort_keys=True)
+    own = f"model {model.name}, thresholds {crc32(thresholds.encode()):08x}, policy {policy}"
+
+    @reaching_redis()
+    def beat() -> list[str]:
+        return sorted(each.decode() for each in client.eval(_BEAT, 1, key, own, _SILENT_SECONDS))
+
+    agreed_at = time.monotonic()
+    while True:
+        with contextlib.suppress(StoreUnavailableError):  # the work loop reports an outage
+            if len(running := await asyncio.to_thread(beat)) == 1:
+                agreed_at = time.monotonic()
+                health.warnings.discard(_WARNING)
+            elif time.monotonic() - agreed_at > 60 * settings.rollout_minutes:
+                health.warnings.add(_WARNING)
+                remedy = "give all the same, or start the one on trial with SEPSIS_SHADOW"
+                log.error(_WARNING, running=running, remedy=remedy)
+        await asyncio.sleep(_BEAT_SECONDS)
