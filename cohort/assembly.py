@@ -24,7 +24,12 @@ from cohort.whereabouts import Whereabouts
 
 _COMMONEST_CODES = 20
 _ENTRY = pl.Schema(
-    {"variable": pl.UInt8(), "value": pl.Float64(), "comparator": pl.Enum(["<", "<=", ">", ">="])}
+    {
+        "variable": pl.UInt8(),
+        "value": pl.Float64(),
+        "comparator": pl.Enum(["<", "<=", ">", ">="]),
+        "text": pl.String(),
+    }
 )
 
 

@@ -43,6 +43,10 @@ _ALSO_CALLED = {
     " neutrophilsabsolute absneutrophils neutabs",
     "TriageLevel": "esi esilevel acuity triageacuity triagecategory emergencyseverityindex ctas",
     "Ambulance": "arrivedbyambulance byambulance arrivaltransport arrivalmode modeofarrival ems",
+    "Antibiotic": "antibiotics antimicrobial antibioticgiven",
+    "BloodCulture": "bloodcultures",
+    "Vasopressor": "vasopressors",
+    "Ventilated": "mechanicalventilation",
     BLOOD_PRESSURE: "bp nibp bloodpressure",
 }
 _BRACKETED_UNIT = re.compile(r"(.+?)\s*(?:\((.+)\)|\[(.+)\])")

@@ -10,7 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from chart.contribution import Outcome
-from chart.events import AdtEvent, Detail, Measurements
+from chart.events import PLAIN, AdtEvent, Detail, Measurements
+from cohort.care import VOLUME_IDS
 from cohort.omissions import LeftOut
 
 Indexes = NDArray[np.integer]
@@ -28,7 +29,7 @@ class Cohort:
     # With a site's own score, also `score` and `score_peak`: see cohort/site_score.py.
     # Sorted by stay, available_ms and time_ms.
     events: pl.DataFrame
-    # The distinct readings: variable, value, comparator.
+    # The distinct readings: variable, value, comparator, and a care event's text.
     entries: pl.DataFrame
     # Event i has the entries numbered in entry_of[offsets[i]:offsets[i + 1]].
     entry_of: NDArray[np.uint32]
@@ -56,10 +57,13 @@ class Cohort:
         rows = np.flatnonzero(self.events.select("stay", "time_ms").is_duplicated())
         positions, offsets = spans(self.offsets, rows)
         entries = self.entry_of[positions]
-        readings = self.events[np.repeat(rows, np.diff(offsets))].with_columns(
-            position=positions, entry=entries, variable=self.entries["variable"].to_numpy()[entries]
+        readings = (
+            self.events[np.repeat(rows, np.diff(offsets))]
+            .with_columns(*self.entries["variable", "text"][entries], position=positions)
+            .with_columns(entry=entries)
+            .filter(~pl.col("variable").is_in(VOLUME_IDS))  # these add up
         )
-        result = ("stay", "time_ms", "variable")
+        result = ("stay", "time_ms", "variable", "text")
         versions = readings.with_columns(version=pl.col("available_ms").rank("dense").over(result))
         repeated = versions.with_columns(pl.col("version") + 1)
         later = versions.filter(pl.col("version") > 1)
@@ -67,7 +71,7 @@ class Cohort:
         return changed["position"].to_numpy()
 
     def readings(self) -> pl.DataFrame:
-        """A row per reading: its event's columns, then variable, value and comparator."""
+        """A row per reading: its event's columns, then variable, value, comparator and text."""
         event = np.repeat(np.arange(len(self.events), dtype=np.uint32), np.diff(self.offsets))
         return self.events[event].hstack(self.entries[self.entry_of])
 
@@ -75,9 +79,9 @@ class Cohort:
         """These rows of `events`, or all of them, as the engine takes them."""
         rows = np.arange(len(self.events)) if rows is None else rows
         positions, offsets = spans(self.offsets, rows)
-        entries = self.entries[self.entry_of[positions]]
-        variables = entries["variable"].to_numpy().tobytes()
-        values = entries["value"].to_list()
+        entry_of = self.entry_of[positions]
+        variables = self.entries["variable"].to_numpy()[entry_of].tobytes()
+        values = self.entries["value"].to_numpy()[entry_of].tolist()
         chosen = self.events[rows]
         ids = self._encounter_ids[chosen["stay"].to_numpy()].tolist()
         columns = (chosen[n].to_list() for n in ("time_ms", "ward", "setting", "available_ms"))
@@ -95,15 +99,23 @@ class Cohort:
                 ids, pairwise(offsets.tolist()), *columns, strict=True
             )
         ]
-        comparators = entries["comparator"]
         corrected = np.isin(positions, self.corrections)
-        marked = np.flatnonzero(comparators.is_not_null().to_numpy() | corrected)
-        for number in np.unique(np.searchsorted(offsets, marked, side="right") - 1).tolist():
-            own, event = slice(int(offsets[number]), int(offsets[number + 1])), events[number]
-            event.details = [
-                Detail(0, "corrected", sign, event.received_ms) if late else Detail(comparator=sign)
-                for sign, late in zip(comparators[own], corrected[own], strict=True)
-            ]
+        marked = np.flatnonzero(self._has_detail[entry_of] | corrected)
+        numbers = np.searchsorted(offsets, marked, side="right") - 1
+        for number, place, is_correction, (sign, text) in zip(
+            numbers.tolist(),
+            (marked - offsets[numbers]).tolist(),
+            corrected[marked].tolist(),
+            self.entries["comparator", "text"][entry_of[marked]].iter_rows(),
+            strict=True,
+        ):
+            event = events[number]
+            event.details = event.details or [PLAIN] * len(event.values)
+            event.details[place] = (
+                Detail(0, "corrected", sign, event.received_ms, text)
+                if is_correction
+                else Detail(comparator=sign, text=text)
+            )
         return events
 
     def admissions(self, stays: Indexes | None = None) -> list[AdtEvent]:
@@ -139,6 +151,12 @@ class Cohort:
         events = self.events.filter(pl.Series(wanted))
         own = replace(self, events=events, entry_of=self.entry_of[positions], offsets=offsets)
         return own.select(np.diff(own.first_events) > 0)
+
+    @cached_property
+    def _has_detail(self) -> NDArray[np.bool_]:
+        return (
+            self.entries["comparator"].is_not_null() | self.entries["text"].is_not_null()
+        ).to_numpy()
 
     @cached_property
     def _encounter_ids(self) -> NDArray[np.object_]:

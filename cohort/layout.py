@@ -24,7 +24,8 @@ _HEADINGS = {
     "available_at": "availableat storetime resulttime resultedat reportedat",
     "code": "code itemid loinc variable",
     "value": f"{_NUMBERS} value result",
-    "text_value": "textvalue valuetext resulttext value result ordvalue valuesourcevalue",
+    "text_value": "textvalue valuetext resulttext value result ordvalue valuesourcevalue drug"
+    " medication",
     "comparator": "comparator operator valuecomparator valueoperator",
     "unit": "units valueuom uom unitsourcevalue unitofmeasure resultunit resultunits valueunit"
     " unit",
@@ -72,6 +73,11 @@ class Layout:
     @property
     def is_physionet(self) -> bool:
         return "ICULOS" in self.roles
+
+    @property
+    def is_meds(self) -> bool:
+        """Whether a row with a code and no value says that something happened."""
+        return fold(self.roles.get("value", "")) == "numericvalue"
 
     @property
     def is_untimed(self) -> bool:
@@ -190,7 +196,9 @@ class Layouts:
         variables: dict[str, str | None] = {}
         if not ("code" in roles and "value" in roles):
             named_unit = roles.get("unit") if "unit" in self._named else None
+            text = by_fold.get(fold(self._named.get("text_value", "textvalue")))
             roles = {role: name for role, name in roles.items() if role not in _LONG_ROLES}
+            roles |= {"text_value": text} if text else {}
             taken = {*roles.values(), *ignored}
             for name in names:
                 if name not in taken and self._codes.target(name.strip()):

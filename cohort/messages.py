@@ -16,6 +16,7 @@ from chart.messages import EncounterMessage, Observation, ObservationMessage
 from cohort.omissions import Omissions
 
 _COLUMNS = "encounter_id time setting ward age sex code value unit comparator available_at"
+_COLUMNS += " text_value"
 _decode_observations = msgspec.json.Decoder(ObservationMessage).decode
 _decode_encounter = msgspec.json.Decoder(EncounterMessage).decode
 
@@ -62,7 +63,7 @@ def as_table(files: Iterable[tuple[str, Iterable[str]]], omissions: Omissions) -
     for encounter_id, own in results.items():
         omissions.add(own.undone, "values", "a later message corrected or retracted it")
         for time, seen in own.standing():
-            stated = [seen.code, seen.value, seen.unit, seen.comparator, seen.issued]
+            stated = [seen.code, seen.value, seen.unit, seen.comparator, seen.issued, seen.text]
             writer.writerow([encounter_id, time, *[None] * 4, *stated])
     return table.getvalue().encode()
 

@@ -18,7 +18,8 @@ MOST_SURVEYED = 100  # unused columns of one table
 
 _STATUS_WORDS = {
     WITHDRAWN: "cancelled canceled enteredinerror inerror error erroneous deleted retracted void"
-    " voided invalid withdrawn rejected",
+    " voided invalid withdrawn rejected notgiven notdone notadministered held refused omitted"
+    " missed",
     CORRECTED: "corrected amended modified revised editedresultfinal",
     PRELIMINARY: "preliminary prelim preliminaryresult unverified",
 }
@@ -51,11 +52,14 @@ def statuses(chunk: pl.DataFrame, layout: Layout) -> pl.Series:
     return status
 
 
-def long_values(chunk: pl.DataFrame, layout: Layout, worded: pl.Series) -> pl.Series:
+def long_values(
+    chunk: pl.DataFrame, layout: Layout, worded: pl.Series, named: pl.Series
+) -> pl.Series:
     """Each row's value, from the columns that a long table spreads it over.
 
     Beside a number, text is used only where it says more: a bound, a unit or a second number.
-    `worded` marks the rows whose variable is charted in words.
+    `worded` marks the rows whose variable is charted in words, and `named` those whose text is
+    a drug or a specimen.
     """
     roles = layout.roles
     value = chunk[roles["value"]]
@@ -63,7 +67,7 @@ def long_values(chunk: pl.DataFrame, layout: Layout, worded: pl.Series) -> pl.Se
         number, text = as_name(value), as_name(chunk[roles["text_value"]])
         rich = text.filter(number.is_not_null() & ~text.str.contains(f"^{_NUMBER}$")).unique()
         telling = pl.Series([each for each in rich if _says_more(each)], dtype=pl.String)
-        prefers_text = (text.is_in(telling.implode()) | worded) & text.is_not_null()
+        prefers_text = (text.is_in(telling.implode()) | worded) & ~named & text.is_not_null()
         value = text.zip_with(prefers_text.fill_null(False), number).fill_null(text)
     if "comparator" in roles:
         signs = as_name(chunk[roles["comparator"]]).str.extract(r"^([<>]=?|[≤≥])$")

@@ -1,9 +1,12 @@
 """Picks the cells that hold values out of a long or a wide table, each with its code and unit."""
 
+from collections.abc import Container
+
 import polars as pl
 
 from chart import terminology
 from chart.meaning import find_specimen, other_specimen
+from cohort import care
 from cohort.cells import as_name, as_text, is_filled
 from cohort.codes import Codes
 from cohort.layout import Layout
@@ -44,14 +47,24 @@ class TableReadings:
     def _long(self, chunk: pl.DataFrame) -> pl.DataFrame:
         roles = self._layout.roles
         code = as_text(chunk[roles["code"]])
-        scales = [
-            each
+        names = {
+            each: target.name
             for each in code.drop_nulls().unique()
-            if (target := self._codes.target(each)) and target.name in terminology.ANSWERS
-        ]
-        value = long_values(chunk, self._layout, code.is_in(scales))
+            if (target := self._codes.target(each))
+        }
+
+        def rows_of(variables: Container[str]) -> pl.Series:
+            codes = [each for each, name in names.items() if name in variables]
+            return code.is_in(codes).fill_null(False)
+
+        is_named, others = rows_of(care.NAMED), {}
+        value = long_values(chunk, self._layout, rows_of(terminology.ANSWERS), is_named)
+        if "text_value" in roles and is_named.any():
+            others["text"] = as_name(chunk[roles["text_value"]]).set(~is_named, None)
+        if self._layout.is_meds and (is_bare := rows_of(care.ACTS) & value.is_null()).any():
+            value = as_text(value).set(is_bare, "1")
         unit = as_name(chunk[roles["unit"]]) if "unit" in roles else pl.lit(None, pl.String)
-        cells = self._cells(chunk, value, code=code, unit=unit).drop_nulls("value")
+        cells = self._cells(chunk, value, code=code, unit=unit, **others).drop_nulls("value")
         return self._from_blood(self._values.known(cells, self._table))
 
     def _wide(self, chunk: pl.DataFrame, heads: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -67,6 +80,9 @@ class TableReadings:
             usual = chunk[SOURCE].replace_strict(by_source, default=None, return_dtype=pl.String)
             units["unit"] = units.get("unit", usual).fill_null(usual)
         cells = self._cells(chunk, chunk[column], **units)
+        text, target = self._layout.roles.get("text_value"), self._codes.target(column.strip())
+        if text and target and target.name in care.NAMED:
+            cells = cells.with_columns(text=as_name(chunk[text]))
         if unit_rows:
             cells = cells.filter(~pl.col(ROW).is_in([row[0] for row in unit_rows]))
         if "specimen" in cells:

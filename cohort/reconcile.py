@@ -39,9 +39,9 @@ def reconcile(cohort: Cohort, paired_pressures: bool) -> Cohort:
         runs = [
             entries.with_columns(pl.col("variable").replace(at_bedside)),
             entries.with_columns(variable=IDS["SaO2"]),
-            pl.DataFrame({"variable": IDS["GCS"], "value": range(16), "comparator": None}),
+            pl.DataFrame({"variable": IDS["GCS"], "value": range(16)}),
         ]
-        entries = pl.concat(run.cast(entries.schema) for run in runs)
+        entries = pl.concat(runs, how="diagonal_relaxed").cast(entries.schema)
         entry_of = entry_of.copy()
         gas = moments.having(reading.BLOOD_GAS) & ~moments.having(reading.VITAL_SIGNS & set(IDS))
         entry_of[moments.find([OXYGEN_SATURATION], gas)] += len(runs[0])

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from chart.variables import BY_NAME
+from cohort.care import NAMED
 from cohort.cohort import Cohort
 from cohort.grouping import KEYS, Grouped
 
@@ -13,6 +15,7 @@ from cohort.grouping import KEYS, Grouped
 WITHDRAWN, PRELIMINARY, FINAL, CORRECTED = range(4)
 
 _READING = [*KEYS, "entry"]
+_SEVERAL_AT_ONCE = [BY_NAME[name].id for name in NAMED]
 
 
 def revise(
@@ -55,7 +58,7 @@ def conflicts(cohort: Cohort) -> Iterator[str]:
             " Each replaces the earlier one from then on, as a correction does."
         )
     variables = cohort.entries["variable"].to_numpy()[cohort.entry_of]
-    again = variables[1:] == variables[:-1]
+    again = (variables[1:] == variables[:-1]) & ~np.isin(variables[1:], _SEVERAL_AT_ONCE)
     again[cohort.offsets[1:-1] - 1] = False
     if again.any():
         yield (

@@ -13,6 +13,7 @@ from chart.events import Comparator
 from chart.reading import Interpreter, parse_quantity
 from chart.terminology import BODY_TEMPERATURE, OXYGEN_SATURATION, SATURATIONS
 from chart.variables import BY_NAME, VARIABLES, Variable
+from cohort.care import value_and_text
 from cohort.codes import Codes
 from cohort.numbers import MISSING, AmbiguousNumberError, Numbers
 from cohort.omissions import Omissions
@@ -29,7 +30,7 @@ _ENOUGH_TO_JUDGE = 5
 _EASILY_MISREAD = {"Bilirubin_total": "umol/L", "Bilirubin_direct": "umol/L", "Lactate": "mg/dL"}
 _EXTREME = 4
 
-Entry = tuple[int, float, Comparator | None]  # a variable's index, its value, its comparator
+Entry = tuple[int, float, Comparator | None, str | None]  # variable, value, comparator, text
 
 
 @dataclass
@@ -77,7 +78,8 @@ class Values:
         encoded = []
         for cells in groups:
             rows = pl.col(ROW).list
-            facts = cells.select("code", "value", "unit", count=rows.len(), first=rows.first())
+            text = pl.col("text") if "text" in cells else pl.lit(None).alias("text")
+            facts = cells.select("code", "value", "unit", text, rows.len(), first=rows.first())
             entries = [self._encode(table, numbers, *cell) for cell in facts.rows()]
             frame = cells.select(ROW, entry=pl.Series(entries, dtype=pl.List(pl.UInt32)))
             encoded.append(
@@ -92,6 +94,7 @@ class Values:
         code: str,
         cell: str | float,
         unit: str | None,
+        text: str | None,
         count: int,
         row: int,
     ) -> list[int]:
@@ -102,6 +105,7 @@ class Values:
         pending = standard in PENDING and not self._codes.is_mapped(code)
         unit = None if (unit or "").lower() in MISSING else unit
         source, entries, units = self._sources[code, unit], [], (unit or "",)
+        cell, text = value_and_text(meaning.target.name, cell, text)
         for name, part in meaning.split(cell, units):
             try:
                 value, sign, _ = self._rules.measure(meaning, name, part, units, numbers.read)
@@ -122,7 +126,7 @@ class Values:
                     fitting = _fitting(BY_NAME[name], part, numbers)
                     source.fitting_units.update(dict.fromkeys(fitting, count))
                 continue
-            entry = IDS[standard if pending else name], value, sign
+            entry = IDS[standard if pending else name], value, sign, text
             entries.append(self.entries.setdefault(entry, len(self.entries)))
             source.usable += count
             if name in _EASILY_MISREAD and value > _EXTREME * BY_NAME[name].normal[1]:
@@ -157,10 +161,10 @@ class Values:
 
 
 def distinct(cells: pl.DataFrame) -> pl.DataFrame:
-    """Each distinct code, value and unit, with the list of its rows, in order of appearance."""
+    """Each distinct code, value, unit and text, with the list of its rows, as they appear."""
     kind = cells["value"].dtype
     present = pl.col("value").is_not_nan() if kind.is_float() else pl.col("value").is_not_null()
-    keys = [name for name in ("code", "value", "unit") if name in cells]
+    keys = [name for name in ("code", "value", "unit", "text") if name in cells]
     grouped = cells.filter(present).group_by(keys, maintain_order=True).agg(ROW)
     value = pl.col("value").cast(pl.String).str.strip_chars()
     # By way of text, since a 32-bit 36.55 widens to 36.549999.

@@ -9,7 +9,7 @@ import numpy as np
 
 from chart.clock import now_ms, to_datetime
 from chart.errors import UnusableError
-from chart.events import PLAIN, Comparator
+from chart.events import PLAIN, Detail
 from chart.messages import EncounterMessage, Observation, ObservationMessage
 from chart.variables import VARIABLES
 from cohort.cohort import Cohort, Indexes
@@ -99,11 +99,11 @@ def _observations(
     shifts_ms = schedule.shift_ms[cohort.events["stay"].to_numpy()[rows]].tolist()
     messages = []
     for event, shift_ms in zip(cohort.measurements(rows), shifts_ms, strict=True):
-        signs = [detail.comparator for detail in event.details or [PLAIN] * len(event.values)]
+        details = event.details or [PLAIN] * len(event.values)
         message = ObservationMessage(
             encounter_id=prefix + event.encounter_id,
             time=to_datetime(event.time_ms + shift_ms),
-            observations=list(map(_observation, event.variables, event.values, signs)),
+            observations=list(map(_observation, event.variables, event.values, details)),
             ward=event.ward,
             setting=event.setting,
         )
@@ -112,8 +112,9 @@ def _observations(
 
 
 @lru_cache(maxsize=1 << 16)
-def _observation(variable: int, value: float, comparator: Comparator | None) -> Observation:
-    return Observation(VARIABLES[variable].name, value, comparator=comparator)
+def _observation(variable: int, value: float, detail: Detail) -> Observation:
+    name, sign = VARIABLES[variable].name, detail.comparator
+    return Observation(name, value, status=detail.status, comparator=sign, text=detail.text)
 
 
 def _message(topic: str, message: EncounterMessage | ObservationMessage) -> Message:
