@@ -28,6 +28,8 @@ IGNORE = "ignore"  # a code that is known and not wanted
 BLOOD_PRESSURE = "BP"  # a code whose value reads 120/80
 GCS_PARTS = ("GCS_eye", "GCS_verbal", "GCS_motor")
 
+# intravenous: also into an artery or a bone. local: meant to act only where it is put.
+Route = Literal["intravenous", "injected", "enteral", "local"]
 LowerCase = Annotated[str, AfterValidator(str.lower)]
 
 _VARIABLE_NAMES = {variable.name.lower(): variable.name for variable in VARIABLES}
@@ -80,6 +82,13 @@ def _spell_out(entry: object) -> object:
     return {"variable": entry} if isinstance(entry, str) else entry
 
 
+class _Antimicrobials(Table):
+    """Drugs, each by a code, a whole name or one word of a name."""
+
+    add: frozenset[LowerCase] = frozenset()
+    remove: frozenset[LowerCase] = frozenset()
+
+
 class CodeMap(Table):
     """How one sender writes its codes, units and times."""
 
@@ -89,6 +98,9 @@ class CodeMap(Table):
     unit_spellings: dict[str, str] = {}
     specimens: dict[LowerCase, Literal["arterial", "venous", "blood", "not_blood"]] = {}
     body_sites: dict[LowerCase, Literal["body", "other"]] = {}
+    antimicrobials: _Antimicrobials = _Antimicrobials()
+    routes: dict[LowerCase, Route] = {}
+    comfort_care: frozenset[LowerCase] = frozenset()  # the site's own code statuses that mean it
 
     @field_validator("default_units")
     @classmethod

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from chart.antimicrobials import is_no_treatment
 from chart.clock import DAY_MS, MINUTE_MS, to_ms
 from chart.codemap import CodeMap
 from chart.errors import UnusableError
@@ -136,6 +137,8 @@ def _event(message: ObservationMessage, laboratory: bool, checked: bool = False)
             details[len(ids)] = Detail(
                 result, seen.status or "final", seen.comparator, issued_ms, seen.text or None
             )
+            if seen.text and not checked and is_no_treatment(seen.text):
+                raise _NotPlainError
             if seen.status == "retracted" and (seen.id or seen.value is None):
                 if not checked:
                     raise _NotPlainError
@@ -219,6 +222,10 @@ def _apply_rules(
             if seen.value is None or (seen.id and seen.status == "retracted"):
                 usable += [replace(seen, code=name, value=None) for name in meaning.names]
                 continue
+            if meaning.target.name == "Antibiotic" and seen.text and is_no_treatment(seen.text):
+                if seen.status == "corrected":  # it still takes the place of the earlier dose
+                    usable.append(replace(seen, code="Antibiotic", value=0.0, unit=None))
+                raise UnusableError("not_systemic", "its text says that it was no systemic dose")
             units = (seen.unit or "",)
             for name, part in meaning.split(seen.value, units):
                 value, sign, _ = _RULES.measure(meaning, name, part, units)

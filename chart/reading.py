@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from chart import terminology as terms
 from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, CodeMap
+from chart.drugs import find_treatment
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Comparator
 from chart.meaning import BEDSIDE, Meaning, find_meaning, find_specimen
@@ -86,6 +87,7 @@ class Interpreter:
         self._assume_own_unit, self._repair_temperatures = assume_own_unit, repair_temperatures
         self.meaning = lru_cache(maxsize=8192)(partial(find_meaning, codes))
         self.specimen = lru_cache(maxsize=1024)(partial(find_specimen, codes))
+        self.treatment = lru_cache(maxsize=4096)(partial(find_treatment, codes))
         self.conversion = lru_cache(maxsize=4096)(self._conversion)
 
     def names(self, results: Iterable[tuple[Coding, ...]]) -> set[str]:

@@ -7,17 +7,12 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from chart.vocabulary import any_of, stated_text
+
 Specimen = Literal["arterial", "venous", "blood", "not_blood", "unknown"]
 BodySite = Literal["body", "other", "unknown"]
 
 
-def _any_of(terms: str) -> re.Pattern[str]:
-    """Finds one of these as a whole word. A star stands for the rest of a word."""
-    choices = terms.replace("*", r"\w*").replace("_", r"\W+").split()
-    return re.compile(rf"\b(?:{'|'.join(choices)})\b", re.IGNORECASE)
-
-
-_UNSTATED = _any_of("xxx unk unknown unspecified not_specified none null na n_a")
 _NOT_BLOOD = (
     "urin* harn csf liquor cerebrospinal spinal fluid* stool fa?ec* sputum saliva sweat semen"
     " pleura* ascit* periton* pericard* synov* dialys[ai]te drain* gastric bile amnio* marrow"
@@ -27,13 +22,13 @@ _NOT_BLOOD = (
 )
 # In order: "cord blood" is not the patient's blood, and a line that may be either is not arterial.
 _SPECIMENS: dict[Specimen, re.Pattern[str]] = {
-    "not_blood": _any_of(_NOT_BLOOD),
-    "venous": _any_of(
+    "not_blood": any_of(_NOT_BLOOD),
+    "venous": any_of(
         "ven venous vein ven(ö|oe)s* veineux veni?puncture vbg central_line picc mixed"
         " pulmonary_artery bldv lnv 122555007"
     ),
-    "arterial": _any_of("art arteri* artéri* artery abg a_line blda abld lna 122552005"),
-    "blood": _any_of(
+    "arterial": any_of("art arteri* artéri* artery abg a_line blda abld lna 122552005"),
+    "blood": any_of(
         "blood serum sérum plasma capillar* kapillar* finger_?(stick|prick) \\w*blut sang sangre"
         " edta heparin* citrate* sst (red|gold|green|lavender|purple|blue|gr[ae]y)_top"
         " bld wb ser serpl plas ppp bldc aseru cseru 119297000 119364003 119361006 122554006"
@@ -46,20 +41,20 @@ _NOT_A_READING = "fo?etal fo?etus fhr target goal "
 _OTHER_MEASUREMENT = {
     **dict.fromkeys(
         _PRESSURES,
-        _any_of(
+        any_of(
             _NOT_A_READING + "pulmon* pap vein venous cvp wedge atri[au]* ventri*"
             " intracranial icp umbilical circuit"
         ),
     ),
     **dict.fromkeys(
         ("O2Sat", "SaO2"),
-        _any_of(_NOT_A_READING + "venous vein pulmonary sc?vo2 regional cerebral tissue"),
+        any_of(_NOT_A_READING + "venous vein pulmonary sc?vo2 regional cerebral tissue"),
     ),
-    "Temp": _any_of(
+    "Temp": any_of(
         _NOT_A_READING + "airway myocard* skin brain intracranial joint breast ambient incubator"
         " injectate water blanket dialysate humidifier foot toe finger hand"
     ),
-    "HR": _any_of(_NOT_A_READING),
+    "HR": any_of(_NOT_A_READING),
 }
 _LIMBS_AND_ARTERIES = (
     "arm* forearm wrist leg thigh calf ankle finger toe limb extremity brachial radial femoral"
@@ -81,27 +76,22 @@ _PULSE_SITES = (
     " nasal hand thumb digit index foot heel [lr][hfngd] bn bu [lr][ap]c 80891009"
 )
 _BODY_SITES = {
-    **dict.fromkeys(_PRESSURES, _any_of(_LIMBS_AND_ARTERIES)),
-    **dict.fromkeys(("HR", "O2Sat"), _any_of(_PULSE_SITES)),
-    "Temp": _any_of(_TEMPERATURE_SITES),
+    **dict.fromkeys(_PRESSURES, any_of(_LIMBS_AND_ARTERIES)),
+    **dict.fromkeys(("HR", "O2Sat"), any_of(_PULSE_SITES)),
+    "Temp": any_of(_TEMPERATURE_SITES),
 }
-
-
-def _stated(texts: Iterable[str]) -> str:
-    stripped = (text[:200].strip().replace("_", " ") for text in texts)
-    return " | ".join(text for text in stripped if text and not _UNSTATED.fullmatch(text))
 
 
 def specimen_kind(texts: Iterable[str]) -> Specimen | None:
     """The kind of a specimen, from its codes and names. None if they state nothing."""
-    if not (stated := _stated(texts)):
+    if not (stated := stated_text(texts)):
         return None
     return next((kind for kind, words in _SPECIMENS.items() if words.search(stated)), "unknown")
 
 
 def body_site_kind(name: str, texts: Iterable[str]) -> BodySite | None:
     """Whether a site gives this variable. None if none is stated, or if it does not matter."""
-    if name not in _BODY_SITES or not (stated := _stated(texts)):
+    if name not in _BODY_SITES or not (stated := stated_text(texts)):
         return None
     if _OTHER_MEASUREMENT[name].search(stated):
         return "other"
@@ -111,4 +101,4 @@ def body_site_kind(name: str, texts: Iterable[str]) -> BodySite | None:
 def names_another_measurement(name: str, laboratory: bool, texts: Iterable[str]) -> bool:
     """Whether a test's own names, such as "urine creatinine", rule this variable out."""
     words = _OTHER_MEASUREMENT.get(name, _SPECIMENS["not_blood"] if laboratory else None)
-    return bool(words and words.search(_stated(texts)))
+    return bool(words and words.search(stated_text(texts)))

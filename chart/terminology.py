@@ -1,7 +1,7 @@
 """What standard codes and words stand for, beyond the catalogue's plain lists."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, IGNORE
 from chart.variables import VARIABLES
@@ -26,13 +26,27 @@ class Coding(NamedTuple):
     def is_standard(self) -> bool:
         return self.system.lower() in _SYSTEMS
 
+    @property
+    def is_drug_code(self) -> bool:
+        """Whether it is from RxNorm or ATC, or may be."""
+        return self.system == _ANY_SYSTEM or bool(_DRUG_SYSTEMS.search(self.system))
+
+    @property
+    def keys(self) -> list[str]:
+        """The ways in which a list in the site file can name it."""
+        texts = (self.code, f"{self.system}|{self.code}", self.display)
+        return [text.lower() for text in texts if text]
+
     def __str__(self) -> str:
         """As the site file lists it, with the sender's name for it."""
         code = f"{self.system}|{self.code}" if self.system else self.code
         return f"{code[:120]} ({self.display[:60]})" if self.display else code[:120]
 
 
-def by_code(codes_by_name: dict[str, str]) -> dict[str, str]:
+_NameT = TypeVar("_NameT", bound=str)
+
+
+def by_code(codes_by_name: dict[_NameT, str]) -> dict[str, _NameT]:
     return {code: name for name, codes in codes_by_name.items() for code in codes.split()}
 
 
@@ -70,6 +84,7 @@ MDC_SYSTEMS = frozenset({"mdc", "urn:iso:std:iso:11073:10101", "urn:oid:2.16.840
 # With no system, its check digit still marks a LOINC code.
 LOINC_SYSTEMS = {"", "ln", "loinc", "http://loinc.org", "urn:oid:2.16.840.1.113883.6.1"}
 _ANY_SYSTEM = "*"
+_DRUG_SYSTEMS = re.compile(r"rxn|rxcui|atc|^wc$|\.113883\.6\.(88|73)$", re.IGNORECASE)
 _NAMES = [*(variable.name for variable in VARIABLES), BLOOD_PRESSURE, *GCS_PARTS]
 _SYSTEMS = {
     **dict.fromkeys(LOINC_SYSTEMS, LOINC),
