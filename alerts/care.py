@@ -1,6 +1,7 @@
 """What the clinicians have done, as the chart records it. Nothing here prescribes."""
 
 from collections.abc import Iterable, Iterator
+from math import isnan
 from typing import Literal, NamedTuple
 
 from alerts.screen.organs import HIGH_LACTATE, LACTATE
@@ -9,9 +10,8 @@ from chart.timeline import Reading, Timeline
 from chart.variables import BY_NAME
 
 ANTIBIOTIC, BLOOD_CULTURE = BY_NAME["Antibiotic"].id, BY_NAME["BloodCulture"].id
-_ACTS = (ANTIBIOTIC, BLOOD_CULTURE, BY_NAME["Fluids"].id)
-_STATES = tuple(BY_NAME[name].id for name in ("Vasopressor", "ComfortCare"))
-_EVER_MS = -(2**62)
+_TREATMENTS = (ANTIBIOTIC, BLOOD_CULTURE, BY_NAME["Fluids"].id, BY_NAME["Vasopressor"].id)
+_COMFORT_CARE = BY_NAME["ComfortCare"].id
 
 ClockStep = Literal["lactate", "blood_culture", "antibiotic", "repeat_lactate"]
 
@@ -26,7 +26,7 @@ CLOCK_LOOK_BACK_MS = DAY_MS
 
 
 class Care(NamedTuple):
-    """The last time that each thing was done, and what is still going on."""
+    """The last time that each treatment was given, and the order for comfort care if it stands."""
 
     antibiotic: Reading | None = None
     blood_culture: Reading | None = None
@@ -34,12 +34,29 @@ class Care(NamedTuple):
     vasopressor: Reading | None = None
     comfort_care: Reading | None = None
 
+    def since(self, time_ms: int) -> "Care":
+        return Care(*(done if done and done.time_ms >= time_ms else None for done in self))
+
+    def given(self, now_ms: int) -> list[Reading]:
+        """The treatments of the last day."""
+        return [done for done in self.since(now_ms - DAY_MS)[: len(_TREATMENTS)] if done]
+
+
+NO_CARE = Care()
+
 
 def read_care(timeline: Timeline) -> Care:
-    since_ms = (timeline.newest_ms or 0) - DAY_MS
-    acts = (next((r for r in timeline.newest_first(v, since_ms) if r.value), None) for v in _ACTS)
-    states = (next(timeline.newest_first(variable, _EVER_MS), None) for variable in _STATES)
-    return Care(*acts, *(state if state and state.value else None for state in states))
+    values, since_ms = timeline.latest_values, (timeline.newest_ms or 0) - DAY_MS
+    if all(isnan(values[variable]) for variable in (*_TREATMENTS, _COMFORT_CARE)):
+        return NO_CARE
+    given = (
+        next((dose for dose in timeline.newest_first(variable, since_ms) if dose.value), None)
+        for variable in _TREATMENTS
+    )
+    order = next(timeline.newest_first(_COMFORT_CARE, timeline.oldest_hour * HOUR_MS), None)
+    # Of a start and an end at one time, the end stands: the safe error is to page.
+    stands = order and all(same.value for same in timeline.at(order.time_ms, _COMFORT_CARE))
+    return Care(*given)._replace(comfort_care=order if stands else None)
 
 
 class ClockEntry(NamedTuple):

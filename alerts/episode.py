@@ -76,6 +76,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     dismissed_ms: int | None = None  # by an answer of "not sepsis"
     rearmed: bool = False  # a relapse is to page as if it were new
     void_until_ms: int | None = None  # readings up to then were another patient's, or stay's
+    stay_began_ms: int = 0  # likewise for care before then
 
     @property
     def is_alerting(self) -> bool:
@@ -112,14 +113,18 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         is_news = is_new or self._has_climbed(evidence.risk_ms, evidence.risk, policy)
         return "model" if is_news else None
 
-    def note_page(self, source: Source, evidence: Evidence, policy: Policy) -> int:
-        """Returns the time of the newest reading behind the page."""
+    def note_page(
+        self, source: Source, evidence: Evidence, policy: Policy, held: HoldReason | None = None
+    ) -> int:
+        """Note a page, or one that was held back. Returns the time of its newest reading."""
         time_ms = evidence.finding.time_ms if evidence.finding and source == "screen" else None
         time_ms = time_ms or evidence.risk_ms or evidence.time_ms
-        if not self.open or self.rearmed:
+        if not self.open or self.rearmed or (self.held and not held):
             self.paged_risk, self.level, self.organs = 0, None, {}
-        self.escalated, self.open, self.rearmed = self.open, True, False
-        self.source, self.paged_ms, self.amended = source, time_ms, False
+        if not (held and self.is_alerting):  # or else the page that went out is still the newest
+            self.escalated = self.open if held else self.is_alerting
+            self.source, self.amended, self.unpaged = source, False, held is not None
+        self.open, self.rearmed, self.held, self.paged_ms = True, False, held, time_ms
         self.low_since_ms = self.recovered_ms = self.dismissed_ms = self.void_until_ms = None
         self.take_as_paged(evidence.risk, evidence.finding, policy)
         return time_ms
@@ -189,13 +194,13 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         self.organs = {k: v for k, v in self.organs.items() if k not in _CIRCULATION}
 
     def dismiss(self, time_ms: int) -> None:
+        self.end()
         self.dismissed_ms = time_ms
-        self.open = self.rearmed = self.paged_late = False
 
     def end(self) -> None:
         """End it with no quiet period."""
-        self.open = self.rearmed = self.paged_late = False
-        self.low_since_ms = self.recovered_ms = self.dismissed_ms = None
+        self.open = self.rearmed = self.paged_late = self.unpaged = False
+        self.low_since_ms = self.recovered_ms = self.dismissed_ms = self.held = None
 
     def adopt(self, alert: Alert) -> None:
         """Stand as if this alert had just been decided here."""

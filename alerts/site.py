@@ -1,20 +1,40 @@
 """The site's policy file: what holds on each ward. It is kept apart from the model."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from alerts.record import DEFAULT_POLICY, ScreenLevel
+from chart.clock import HOUR_MS
 from chart.codemap import Table, read_toml, validate
 from chart.events import CareSetting
+
+_MAX_EXCLUDED_HOURS = 7 * 24
 
 
 def fold_ward(name: str) -> str:
     """What all spellings of a ward's name share: letter case and spacing make no difference."""
     return " ".join(name.split()).casefold()
+
+
+def _must_be_list(levels: object) -> object:
+    if not isinstance(levels, list | tuple):
+        raise ValueError('must be a list, such as ["sepsis", "shock"], ["shock"] or []')
+    return levels
+
+
+def _with_shock(levels: tuple[ScreenLevel, ...]) -> tuple[ScreenLevel, ...]:
+    """Whoever meets the shock level meets the one below it too."""
+    return ("sepsis", "shock") if "sepsis" in levels else levels[:1]
+
+
+ScreenLevels = Annotated[
+    tuple[ScreenLevel, ...], BeforeValidator(_must_be_list), AfterValidator(_with_shock)
+]
 
 
 class WardPolicy(Table):
@@ -24,7 +44,7 @@ class WardPolicy(Table):
     threshold: float | None = Field(
         default=None, strict=True, description="The risk that pages, in place of the model's own."
     )
-    screen: tuple[ScreenLevel, ...] | None = Field(
+    screen: ScreenLevels | None = Field(
         default=None, description="The screen's levels that page. Intensive care has shock alone."
     )
     silent: bool | None = Field(
@@ -38,12 +58,26 @@ class WardPolicy(Table):
             raise ValueError("must be a fraction between 0 and 1, such as 0.08 for 8%")
         return threshold
 
-    @field_validator("screen", mode="before")
+
+class Exclusion(Table):
+    """Some hours after a stay on certain wards, in which less pages."""
+
+    after_wards: tuple[str, ...] = Field(description="It begins when the patient leaves one.")
+    hours: float = Field(strict=True, gt=0, le=_MAX_EXCLUDED_HOURS, description="Its length.")
+    screen: ScreenLevels = Field(default=("shock",), description="The levels that still page.")
+
+    @field_validator("after_wards", mode="before")
     @classmethod
-    def _check_screen(cls, levels: object) -> object:
-        if not isinstance(levels, list | tuple):
-            raise ValueError('must be a list, such as ["sepsis", "shock"], ["shock"] or []')
-        return levels
+    def _fold_wards(cls, wards: object) -> list[str]:
+        names = wards if isinstance(wards, list | tuple) else []
+        if not (names and all(isinstance(name, str) and name.strip() for name in names)):
+            raise ValueError('must be a list of wards, such as ["Theatre", "PACU"]')
+        return sorted({*map(fold_ward, names)})
+
+    def applies(self, left_wards: Mapping[str, int], now_ms: int) -> bool:
+        """`left_wards` has the time at which the patient last left each ward, by folded name."""
+        left = (left_wards[ward] for ward in self.after_wards if ward in left_wards)
+        return any(now_ms - left_ms < self.hours * HOUR_MS for left_ms in left)
 
 
 class Holds(Table):
@@ -71,6 +105,9 @@ class SitePolicy(WardPolicy):
         default={}, description="A table for each ward that differs."
     )
     holds: Holds = Field(default=Holds(), description="Switches for the default holds.")
+    exclusions: dict[str, Exclusion] = Field(
+        default={}, description="A table for each time-limited exclusion, under any name."
+    )
 
     @field_validator("wards")
     @classmethod
@@ -82,6 +119,11 @@ class SitePolicy(WardPolicy):
             if (other := spellings.setdefault(fold_ward(name), name)) != name:
                 raise ValueError(f"{other!r} and {name!r} are the same ward")
         return {folded: wards[name] for folded, name in sorted(spellings.items())}
+
+    @field_validator("exclusions")
+    @classmethod
+    def _sort_exclusions(cls, exclusions: dict[str, Exclusion]) -> dict[str, Exclusion]:
+        return dict(sorted(exclusions.items()))
 
     @cached_property
     def name(self) -> str:
@@ -99,11 +141,15 @@ class SitePolicy(WardPolicy):
         }
         return WardPolicy.model_construct(**keys)
 
+    def holds_outpatients(self, ward: str | None) -> bool:
+        """A ward whose own table says that it is not silent pages for them too."""
+        own = self.wards.get(fold_ward(ward or ""))
+        return self.holds.outpatient and (own is None or own.silent is not False)
+
     def without_default_holds(self) -> "SitePolicy":
         """The same, but for treatment, comfort care and outpatient visits, which page."""
-        stated = {key: getattr(self, key) for key in self.model_fields_set}
-        off = Holds(treated=False, comfort_care=False, outpatient=False)
-        return SitePolicy.model_construct(**stated | {"holds": off})
+        off = dict.fromkeys(Holds.model_fields, False)
+        return SitePolicy.model_validate(self.model_dump(exclude_defaults=True) | {"holds": off})
 
     def setting_of(self, ward: str | None) -> CareSetting | None:
         return self.for_ward(ward).setting

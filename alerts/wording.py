@@ -1,21 +1,23 @@
 """Puts reasons and alerts into the words that a nurse reads."""
 
-from alerts.record import Alert, Contributor, HoldReason
+from alerts.record import Alert, Contributor, HoldReason, Treatment
 from alerts.screen import Finding
-from chart.clock import HOUR_MS, MINUTE_MS, to_datetime
+from chart.clock import HOUR_MS, MINUTE_MS, to_datetime, to_ms
 from chart.contribution import Basis, Contribution
 from chart.timeline import Reading
-from chart.variables import VARIABLES
+from chart.variables import BY_NAME, VARIABLES
 
 MAX_SUMMARY_LENGTH = 160  # one text message
 _MAX_REASONS = 3
 _MAX_PLACE_LENGTH = 20
+_MAX_DRUG_LENGTH = 60
 _OLD_MS = HOUR_MS
 _WORDS = {
     "AVPU": ("alert", "newly confused", "responds to voice", "responds to pain", "unresponsive"),
     "OnOxygen": ("on room air", "on oxygen"),
     "Ambulance": ("did not arrive by ambulance", "arrived by ambulance"),
 }
+_BRIEF = {"BloodCulture": "culture", "Fluids": "fluid"}
 _SPOKEN_UNITS = {
     "Cel": " C",
     "%": "%",
@@ -88,6 +90,12 @@ def describe_finding(finding: Finding) -> list[Contributor]:
     return contributors
 
 
+def describe_treatment(done: Reading) -> Treatment:
+    variable, detail = VARIABLES[done.variable], _one_line(done.text, _MAX_DRUG_LENGTH)
+    text = spoken(done) if variable.name == "Fluids" else variable.label
+    return Treatment(variable.name, to_datetime(done.time_ms), text + (detail and f" ({detail})"))
+
+
 def spoken(reading: Reading) -> str:
     """A reading in words, such as "pulse 112" or "newly confused"."""
     variable = VARIABLES[reading.variable]
@@ -98,7 +106,7 @@ def spoken(reading: Reading) -> str:
 
 
 def summarise(alert: Alert, age_ms: int = 0) -> str:
-    """One sentence for a pager. It names the place, never the patient.
+    """A line for a pager. It names the place, never the patient.
 
     `age_ms` is how old the alert's newest reading was when it was decided.
     """
@@ -109,9 +117,15 @@ def summarise(alert: Alert, age_ms: int = 0) -> str:
     if age_ms >= _OLD_MS:
         head += f", as of {_duration(age_ms)} ago"
     texts = [contributor.text for contributor in alert.contributors]
-    for count in range(len(texts) if alert.source == "screen" else _MAX_REASONS, 0, -1):
-        if texts and len(sentence := f"{head}: {'; '.join(texts[:count])}.") <= MAX_SUMMARY_LENGTH:
-            return sentence
+    texts = texts if alert.source == "screen" else texts[:_MAX_REASONS]
+    in_full, in_brief = _given(alert.given, to_ms(alert.time) + age_ms)
+    # What is least needed goes first: reasons beyond the third, the detail of treatment, reasons.
+    counts = range(len(texts), -1, -1)
+    forms = [(count, in_full) for count in counts if count >= min(len(texts), _MAX_REASONS)]
+    for count, given in forms + [(count, in_brief) for count in counts]:
+        summary = f"{head}{': ' if count else ''}{'; '.join(texts[:count])}.{given}"
+        if len(summary) <= MAX_SUMMARY_LENGTH:
+            return summary
     return f"{head}."
 
 
@@ -119,6 +133,17 @@ def place(ward: str | None, bed: str | None) -> str:
     """Such as "4B bed 7": short, on one line, and empty if neither is known."""
     ward, bed = _one_line(ward), _one_line(bed)
     return f"{ward} bed {bed}".strip() if bed else ward
+
+
+def _given(given: list[Treatment], now_ms: int) -> tuple[str, str]:
+    """What the patient has had, in full and in brief."""
+    if not given:
+        return "", ""
+    first, *others = given
+    in_full = [f"{first.text} {_duration(now_ms - to_ms(first.time))} ago"]
+    in_full += [other.text for other in others]
+    in_brief = [_BRIEF.get(done.variable, BY_NAME[done.variable].label) for done in given]
+    return f" Has had {', '.join(in_full)}.", f" Has had {', '.join(in_brief)}."
 
 
 def _headline(alert: Alert) -> str:
@@ -136,9 +161,9 @@ def _number(reading: Reading) -> str:
     return f"{reading.value * (100 if is_fraction else 1):g}"
 
 
-def _one_line(text: str | None) -> str:
+def _one_line(text: str | None, length: int = _MAX_PLACE_LENGTH) -> str:
     printable = "".join(letter if letter.isprintable() else " " for letter in text or "")
-    return " ".join(printable.split())[:_MAX_PLACE_LENGTH]
+    return " ".join(printable.split())[:length]
 
 
 def _duration(span_ms: int) -> str:

@@ -1,6 +1,13 @@
 """The sepsis screen: published rules over a chart's latest values. See docs/screen.md."""
 
-from alerts.screen.levels import LEVELS_BY_SETTING, LOOK_BACK_MS, Finding, screen, still_failing
+from alerts.screen.levels import (
+    LEVELS_BY_SETTING,
+    LOOK_BACK_MS,
+    Finding,
+    screen,
+    shock_given_infection,
+    still_failing,
+)
 from alerts.screen.organs import Criterion, Organ, borderline
 
 __all__ = [
@@ -11,5 +18,6 @@ __all__ = [
     "Organ",
     "borderline",
     "screen",
+    "shock_given_infection",
     "still_failing",
 ]

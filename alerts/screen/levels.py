@@ -53,6 +53,7 @@ _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
 _ICU_SIGNS = 3
+_SEVERITY = attrgetter("severity")
 
 
 class Finding(NamedTuple):
@@ -92,13 +93,36 @@ def screen(
     failing, signs = _failing_with_signs(timeline, shock_only, late)
     if not failing:
         return None
-    is_shock = "shock" in levels and _is_shock(timeline, setting, failing, signs)
+    is_shock = "shock" in levels and _is_shock(
+        timeline, setting, failing, _is_infected(signs, setting)
+    )
     if shock_only and not is_shock:
         return None
-    criteria = sorted(failing.values(), key=attrgetter("severity"), reverse=True)
+    criteria = sorted(failing.values(), key=_SEVERITY, reverse=True)
     neutropenia = failing.get("neutropenia")
     criteria += [Criterion(s) for s in signs if not (neutropenia and s == neutropenia.reading)]
     return Finding("shock" if is_shock else "sepsis", tuple(criteria))
+
+
+def shock_given_infection(
+    timeline: Timeline, setting: CareSetting, finding: Finding | None
+) -> Finding | None:
+    """The shock level for a patient who is being treated for an infection, so needs no sign of one.
+
+    `finding` is the screen's own, whose other criteria are kept.
+    """
+    since_ms = (timeline.newest_ms or 0) - WINDOW_MS
+    failing = {met.organ: met for met in finding.criteria if met.organ} if finding else {}
+    for rule, reading in abnormal(timeline, PRESSURE + PERFUSION, since_ms):
+        if met := if_new(timeline, rule, reading):
+            failing.setdefault(rule.organ, met)
+    pressure = failing.get("pressure")
+    # The next set may be hours away, so a collapse does not have to be seen twice.
+    has_collapsed = pressure is not None and pressure.severity >= 1
+    if not (has_collapsed or _is_shock(timeline, setting, failing, is_infected=True)):
+        return None
+    signs = [met for met in finding.criteria if not met.organ] if finding else []
+    return Finding("shock", (*sorted(failing.values(), key=_SEVERITY, reverse=True), *signs))
 
 
 def still_failing(
@@ -188,14 +212,17 @@ def _neutropenia(timeline: Timeline, now_ms: int) -> Reading | None:
     return None
 
 
+def _is_infected(signs: list[Reading], setting: CareSetting) -> bool:
+    """A fast pulse and fast breathing alone go with any kind of shock."""
+    if setting == "icu" and len(signs) < _ICU_SIGNS:  # surgery alone gives two
+        return _has_fever(signs)
+    return any(sign.variable in (TEMP, WBC) for sign in signs)
+
+
 def _is_shock(
-    timeline: Timeline, setting: CareSetting, failing: dict[Organ, Criterion], signs: list[Reading]
+    timeline: Timeline, setting: CareSetting, failing: dict[Organ, Criterion], is_infected: bool
 ) -> bool:
     lactate, pressure = failing.get("lactate"), failing.get("pressure")
-    # A fast pulse and fast breathing alone go with any kind of shock.
-    is_infected = any(sign.variable in (TEMP, WBC) for sign in signs)
-    if setting == "icu" and len(signs) < _ICU_SIGNS:  # surgery alone gives two
-        is_infected = _has_fever(signs)
     if lactate and lactate.reading.value >= _SHOCK_LACTATE:
         return is_infected or pressure is not None
     if pressure is None or not is_infected:

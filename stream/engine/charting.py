@@ -9,8 +9,10 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from alerts.care import Care, read_care
 from alerts.screen import Finding, screen
 from chart.events import AdtEvent, Measurements
+from chart.variables import CARE_IDS
 from model.interface import Scorer
 from stream.engine.encounter import (
     Beginning,
@@ -38,6 +40,7 @@ class Step(Struct, gc=False):
     rescored: bool  # it changed something that the risk depends on
     measured_ms: int | None  # the newest reading that the model reads, if it was rescored
     finding: Finding | None
+    care: Care
 
 
 def chart_events(
@@ -104,6 +107,13 @@ def _enter(event: HistoryEvent, encounter: Encounter, book: RuleBook, scorer: Sc
     elif withdrew:
         scorer.forget(timeline)
     late = withdrew or (changed_from_ms is not None and changed_from_ms != newest_ms)
+    if (
+        encounter.care is None
+        or withdrew
+        or type(event) is not Measurements
+        or not CARE_IDS.isdisjoint(event.variables)
+    ):
+        encounter.care = read_care(timeline)
     return Step(
         event,
         encounter,
@@ -119,6 +129,7 @@ def _enter(event: HistoryEvent, encounter: Encounter, book: RuleBook, scorer: Sc
         rescored,
         measured_ms,
         screen(timeline, rules.setting, rules.levels, late),
+        encounter.care,
     )
 
 

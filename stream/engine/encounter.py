@@ -1,10 +1,11 @@
 """An encounter: where it stands, which is stored, and its chart, which history rebuilds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 
+from alerts.care import Care
 from alerts.episode import LAPSE_HOURS, Episode
 from alerts.record import Alert, ClearReason
 from alerts.site import fold_ward
@@ -31,6 +32,7 @@ Beginning = Literal["patient", "readmission", "admission"]
 
 _LONG_AGO_MS = -(2**62)
 _MAX_PATIENT_IDS = 8
+_MAX_LEFT_WARDS = 16
 # The newest movement sets the status. Of two at one time, the one listed later wins.
 _STATUS_AFTER: dict[AdtAction, Status] = {
     "admit": "active",
@@ -58,6 +60,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     ward: str | None = None
     bed: str | None = None
     place_ms: int = _LONG_AGO_MS
+    left_wards: dict[str, int] = {}  # when each was last left, by folded name
     sent_setting: CareSetting | None = None
     setting_ms: int = _LONG_AGO_MS
     setting: CareSetting = DEFAULT_SETTING  # in force, after the site's policy
@@ -132,6 +135,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
             self.age, self.age_ms = other.age, other.age_ms
         self.patient_id = self.patient_id or other.patient_id
         self._note_patient_ids(*other.other_patient_ids, other.patient_id)
+        self._note_left_wards(other.left_wards)
         self._note_place(other.place_ms, other.ward, other.bed)
         self._note_setting(other.setting_ms, other.sent_setting)
         if other.outpatient_ms > self.outpatient_ms:
@@ -145,9 +149,9 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         self.clock_ms = max(self.clock_ms, other.clock_ms)
         newest_ms = max(self.measured_ms or 0, other.measured_ms or 0)
 
-        def urgency(state: EncounterState) -> tuple[bool, bool, tuple[int, float]]:
+        def urgency(state: EncounterState) -> tuple[bool, bool, bool, tuple[int, float]]:
             is_recent = newest_ms - (state.measured_ms or 0) <= LAPSE_HOURS * HOUR_MS
-            return state.episode.open, is_recent, state.episode.urgency
+            return state.episode.open, is_recent, not state.episode.unpaged, state.episode.urgency
 
         if other.episode_id == self.episode_id:  # published alerts have already brought it over
             other.episode.open = False
@@ -190,10 +194,17 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
             ward = self.ward
         other_ward = bool(ward and self.ward and ward != self.ward)
         if time_ms >= self.place_ms:
+            if other_ward and self.ward:
+                self._note_left_wards({fold_ward(self.ward): time_ms})
             self.bed = bed or (None if other_ward else self.bed)
             self.ward, self.place_ms = ward or self.ward, time_ms
         elif not other_ward:
             self.ward, self.bed = self.ward or ward, self.bed or bed
+
+    def _note_left_wards(self, left: Mapping[str, int]) -> None:
+        """Makes a new dictionary, since earlier situations share the old one."""
+        by_time = sorted([*self.left_wards.items(), *left.items()], key=lambda item: item[1])
+        self.left_wards = dict(by_time[-_MAX_LEFT_WARDS:])
 
     def _note_setting(self, time_ms: int, setting: CareSetting | None) -> None:
         if setting and time_ms >= self.setting_ms:
@@ -232,16 +243,18 @@ class Situation(Struct, frozen=True, gc=False):
     bed: str | None
     is_child: bool
     bar: ClearReason | None  # why nobody may be paged
-    outpatient: bool = False
+    outpatient: bool
+    left_wards: Mapping[str, int]
 
 
 class Encounter:
-    __slots__ = ("chart", "situation", "state")
+    __slots__ = ("care", "chart", "situation", "state")
 
     def __init__(self, state: EncounterState, history: Iterable[HistoryEvent] = ()) -> None:
         self.state = state
         self.chart = Chart()
         self.situation: Situation | None = None  # worked out from the state when it is needed
+        self.care: Care | None = None  # likewise, from the chart
         for event in history:
             self.add_to_chart(event)
 
@@ -271,5 +284,6 @@ class Encounter:
             is_child,
             bar,
             state.outpatient,
+            state.left_wards,
         )
         return self.situation

@@ -13,7 +13,7 @@ from alerts.policy import Policy
 from alerts.record import Alert
 from alerts.screen import Finding
 from alerts.site import SitePolicy
-from alerts.wording import describe, describe_finding, summarise
+from alerts.wording import describe, summarise
 from chart.clock import HOUR_MS, to_ms
 from chart.events import DEFAULT_SETTING, CareSetting, Measurements, NotSepsisEvent
 from model.interface import Scorer, Subject
@@ -107,7 +107,7 @@ class Engine:
                     decided.append((alert, moment))
                     result.deciding.append(len(result.risks))
             result.risks.append(None if situation.is_child else state.score)
-            result.alerting.append(episode.open)
+            result.alerting.append(episode.is_alerting)
         self._put_into_words(decided)
         result.alerts = [alert for alert, _ in decided]
         return result
@@ -127,9 +127,6 @@ class Engine:
         reasons = self.scorer.explain([_subject(step) for _, step in by_model]) if by_model else []
         for (alert, _), contributions in zip(by_model, reasons, strict=True):
             alert.contributors = [describe(c) for c in contributions[:MAX_CONTRIBUTORS]]
-        for alert, step in pages:
-            if step.finding and alert.source == "screen":
-                alert.contributors = describe_finding(step.finding)
         for alert, moment in decided:
             alert.summary = summarise(alert, moment.received_ms - to_ms(alert.time))
 

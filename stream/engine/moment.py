@@ -2,15 +2,18 @@
 
 from hashlib import sha256
 
+from alerts.care import NO_CARE, Care
 from alerts.episode import Evidence, Grounds
-from alerts.record import Alert, ClearReason, Kind
-from alerts.screen import LOOK_BACK_MS
+from alerts.record import Alert, ClearReason, Kind, Source
+from alerts.screen import LOOK_BACK_MS, Finding
+from alerts.wording import describe_finding, describe_treatment
 from chart.clock import HOUR_MS, to_datetime
 from chart.events import Measurements
 from chart.timeline import Timeline
-from chart.variables import BY_NAME
+from chart.variables import BY_NAME, CARE_IDS
 from model.interface import Scorer
 from stream.engine.charting import Step
+from stream.engine.encounter import HistoryEvent
 from stream.engine.rules import Rules
 
 # A temperature or a saturation alone is too little to show that a patient is better.
@@ -54,10 +57,16 @@ class Moment:
         self.evidence = Evidence(
             max(time_ms, finding.time_ms) if finding else time_ms,
             state.score or 0,
-            measured_ms if step.rescored else None,
+            measured_ms if step.rescored or state.episode.held or _is_care(event) else None,
             finding,
             state.vitals_ms if brought_vitals else None,
         )
+
+    @property
+    def care(self) -> Care:
+        """What has been done in this stay."""
+        care, began_ms = self.step.care, self.state.episode.stay_began_ms
+        return care.since(began_ms) if began_ms and care is not NO_CARE else care
 
     @property
     def grounds(self) -> Grounds:
@@ -89,18 +98,32 @@ class Moment:
         self._scorer.forget(past)
         return risk
 
-    def send(self, kind: Kind, time_ms: int, reason: ClearReason | None = None) -> None:
+    def begin_episode(self) -> None:
+        self.state.episode_id = self._next_id("episode")
+
+    def send_page(self, kind: Kind, time_ms: int, source: Source, finding: Finding | None) -> None:
+        alert = self._send(kind, time_ms)
+        alert.source, alert.held = source, self.state.episode.held
+        alert.given = [*map(describe_treatment, self.care.given(self.now_ms))]
+        if finding and source == "screen":
+            alert.contributors = describe_finding(finding)
+
+    def send_clearing(self, time_ms: int, reason: ClearReason) -> None:
+        alert, episode = self._send("cleared", time_ms), self.state.episode
+        alert.reason, alert.held = reason, episode.held if episode.unpaged else None
+
+    def _next_id(self, kind: str) -> str:
+        state = self.state
+        deciding = f"{kind} {state.alert_count + 1} {state.clock_ms} {state.encounter_id}"
+        return sha256(deciding.encode()).hexdigest()[:32]
+
+    def _send(self, kind: Kind, time_ms: int) -> Alert:
         state, situation, scale = self.state, self.step.situation, self.rules.scale
-        state.alert_count += 1
-        deciding = f"{state.alert_count} {state.clock_ms} {state.encounter_id}"
-        if kind == "raised":
-            state.episode_id = _digest(f"episode {deciding}")
         alert = Alert(
-            id=_digest(f"{kind} {deciding}"),
+            id=self._next_id(kind),
             episode_id=state.episode_id,
-            sequence=state.alert_count,
+            sequence=state.alert_count + 1,
             kind=kind,
-            reason=reason,
             source=state.episode.source,
             level=state.episode.level,
             organs=sorted(state.episode.organs),
@@ -118,8 +141,11 @@ class Moment:
             bed=situation.bed,
             setting=self.rules.setting,
         )
+        state.alert_count += 1
         self.alerts.append(alert)
+        return alert
 
 
-def _digest(text: str) -> str:
-    return sha256(text.encode()).hexdigest()[:32]
+def _is_care(event: HistoryEvent) -> bool:
+    """Like a move, it can begin or end a hold, and so make a standing risk page."""
+    return type(event) is Measurements and not CARE_IDS.isdisjoint(event.variables)

@@ -28,6 +28,9 @@ class Rules:
     scale: RiskScale
     levels: tuple[ScreenLevel, ...]  # of the screen
     scale_name: str
+    silent: bool
+    holds_outpatients: bool
+    holds_treated: bool
 
 
 class RuleBook:
@@ -55,4 +58,14 @@ class RuleBook:
         if own.threshold is not None:
             scale = replace(scale, policy=scale.policy.with_threshold(own.threshold))
         levels = LEVELS_BY_SETTING[setting] if own.screen is None else own.screen
-        return Rules(setting, scale, levels, scale_name(self._model_name, setting))
+        return Rules(
+            setting,
+            scale,
+            levels,
+            scale_name(self._model_name, setting),
+            silent=bool(own.silent),
+            # Feeds often class emergency patients as outpatients, as they are billed.
+            holds_outpatients=self.site.holds_outpatients(ward) and setting == DEFAULT_SETTING,
+            # With no shock level, not even a collapse could page through treatment.
+            holds_treated=self.site.holds.treated and "shock" in levels,
+        )

@@ -1,20 +1,21 @@
 """The second half of a batch: the stages through which an event moves its encounter's episode.
 
-Each stage does one thing, in the order of `STAGES`. A page that is due goes out unless one of
-`HOLDS` keeps it back. A held page leaves the episode as it was, so it is due again with the next
-event, and goes out once nothing holds it.
+Each stage does one thing, in the order of `STAGES`. A page that is due may have to wait for one of
+`WAITS`. That leaves the episode as it was, so the page is due again with the next event. A page
+that a hold keeps back is recorded instead, and is owed when the hold ends.
 """
 
 from collections.abc import Callable
 
 from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
-from alerts.episode import Grounds
-from alerts.record import ClearReason
+from alerts.episode import Evidence, Grounds
+from alerts.record import ClearReason, HoldReason, Source
 from alerts.screen import Finding, borderline, screen, still_failing
 from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import NotSepsisEvent
 from chart.timeline import Timeline
+from stream.engine.holds import hold_of, silence_of
 from stream.engine.moment import Moment
 from stream.engine.rules import Rules
 
@@ -28,6 +29,8 @@ _RECENT_MS = 12 * HOUR_MS  # covers what `borderline` and `lone_leap` read
 
 def decide(moment: Moment) -> None:
     state, bar = moment.state, moment.step.situation.bar
+    if moment.step.beginning and _is_another_stay(moment):
+        state.episode.stay_began_ms = moment.step.time_ms
     if state.clock_ms < state.decided_until_ms:
         state.episode.open &= bar != "merged"
     elif bar in ("discharged", "cancelled", "merged"):
@@ -106,7 +109,7 @@ def dismiss(moment: Moment) -> None:
         and event.sequence >= state.page_sequence
     ):
         state.episode.take_as_paged(evidence.risk, evidence.finding, moment.policy)
-        moment.send("cleared", evidence.time_ms, "not_sepsis")
+        moment.send_clearing(evidence.time_ms, "not_sepsis")
         state.episode.dismiss(evidence.time_ms)
 
 
@@ -117,24 +120,47 @@ def rearm(moment: Moment) -> None:
         episode.note_caught_up()
 
 
+def silence(moment: Moment) -> None:
+    """Where nothing may page, an earlier page must not go on calling people either."""
+    if moment.state.episode.is_alerting and (reason := silence_of(moment)):
+        ending: ClearReason = "comfort_care" if reason == "comfort_care" else "silenced"
+        _end(moment, ending, moment.evidence.time_ms)
+
+
 def page(moment: Moment) -> None:
-    state, evidence, policy = moment.state, moment.evidence, moment.policy
-    episode = state.episode
-    source = episode.reason_to_page(evidence, policy)
+    episode, evidence, policy = moment.state.episode, moment.evidence, moment.policy
+    source, is_met = episode.reason_to_page(evidence, policy), evidence.meets(policy)
+    held = None
+    if source or (episode.held and is_met):
+        held, finding = hold_of(moment)
+        if held is None and finding is not evidence.finding:
+            source, evidence = "screen", evidence._replace(finding=finding)
+        elif held is None and source is None:  # what was held back is owed now
+            source = "screen" if finding else "model"
     if source is None:
+        episode.held = held or episode.held
         episode.note_no_news(evidence, policy)
-    elif any(hold(moment) for hold in HOLDS):
+    elif any(wait(moment) for wait in WAITS):
         return
     else:
-        episode.raised_on = episode.raised_on if episode.open else moment.grounds
-        time_ms = episode.note_page(source, evidence, policy)
-        moment.send("escalated" if episode.escalated else "raised", time_ms)
-        episode.sequence, episode.decided_ms = state.alert_count, moment.received_ms
-        episode.paged_late = moment.received_ms - time_ms > OLD_MS
+        _send_page(moment, source, evidence, held)
     if episode.is_being_paged(evidence):
         episode.borderline = borderline(moment.chart(_RECENT_MS))
-    if evidence.meets(policy):
+    if is_met:
         episode.last_met = moment.grounds
+
+
+def _send_page(moment: Moment, source: Source, evidence: Evidence, held: HoldReason | None) -> None:
+    episode = moment.state.episode
+    is_worse = episode.open if held else episode.is_alerting
+    if not episode.open:
+        moment.begin_episode()
+        episode.raised_on = moment.grounds
+    time_ms = episode.note_page(source, evidence, moment.policy, held)
+    moment.send_page("escalated" if is_worse else "raised", time_ms, source, evidence.finding)
+    if held is None or episode.unpaged:
+        episode.sequence, episode.decided_ms = moment.state.alert_count, moment.received_ms
+        episode.paged_late = moment.received_ms - time_ms > OLD_MS
 
 
 def recover(moment: Moment) -> None:
@@ -146,7 +172,7 @@ def recover(moment: Moment) -> None:
     if still_failing(moment.chart(), episode.organs, moment.rules.levels):
         episode.low_since_ms = None
     elif episode.open:
-        moment.send("cleared", evidence.time_ms, "recovered")
+        moment.send_clearing(evidence.time_ms, "recovered")
         episode.recover(evidence.time_ms)
     else:  # what was not sepsis is over, so what comes next is new
         episode.end()
@@ -171,13 +197,20 @@ def may_be_false_reading(moment: Moment) -> bool:
     )
 
 
+def _is_another_stay(moment: Moment) -> bool:
+    step, seen_ms = moment.step, moment.seen_ms
+    if step.beginning != "admission":
+        return True
+    return seen_ms is not None and moment.state.episode.has_lapsed(step.time_ms, seen_ms)
+
+
 def _finding_of(past: Timeline, rules: Rules) -> Finding | None:
     return screen(past, rules.setting, rules.levels, late=True)
 
 
 def _end(moment: Moment, reason: ClearReason, time_ms: int) -> None:
     if moment.state.episode.open:
-        moment.send("cleared", time_ms, reason)
+        moment.send_clearing(time_ms, reason)
     moment.state.episode.end()
 
 
@@ -186,8 +219,9 @@ STAGES: tuple[Callable[[Moment], None], ...] = (
     change_scale,
     withdraw,
     dismiss,
+    silence,
     rearm,
     page,
     recover,
 )
-HOLDS: tuple[Callable[[Moment], bool], ...] = (is_out_of_date, may_be_false_reading)
+WAITS: tuple[Callable[[Moment], bool], ...] = (is_out_of_date, may_be_false_reading)

@@ -83,8 +83,9 @@ class BatchProcessor:
         for alert in result.alerts:
             alert.emitted_at = to_datetime(time_ms)
             entries[alert.encounter_id].alerts.append(alert)
-            key = alert.encounter_id.encode()
-            write.outgoing.append(Message(self._alerts_topic, key, encode_alert(alert)))
+            if alert.held is None:
+                key = alert.encounter_id.encode()
+                write.outgoing.append(Message(self._alerts_topic, key, encode_alert(alert)))
 
 
 def _of_known_encounters(

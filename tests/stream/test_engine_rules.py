@@ -319,7 +319,7 @@ SABOTAGE = {
     "received": (chart, "CLOCK_SKEW_MS", 2 * HOUR_MS),
     "lapse": without("STAGES", stages.lapse),
     "withdrawal": without("STAGES", stages.withdraw),
-    "backlog": without("HOLDS", stages.is_out_of_date),
+    "backlog": without("WAITS", stages.is_out_of_date),
     "merge": (EncounterState, "absorb_episode", lambda *_: None),
     "place": (EncounterState, "_note_place", lambda state, *_: setattr(state, "ward", "4B")),
     "transfer": without("STAGES", stages.change_scale),
