@@ -1,4 +1,4 @@
-"""python -m benchmarks.scorer: events a second by batch size, for both architectures.
+"""python -m benchmarks.scorer: events a second by batch size, for each network.
 
 It runs on the CPU and on a GPU if there is one, and needs only torch, numpy and safetensors.
 """
@@ -8,9 +8,9 @@ import time
 from dataclasses import replace
 
 import torch
-from model.paper.scorer import HistoryScorer
 
 from chart.clock import HOUR_MS
+from chart.events import CareSetting
 from chart.timeline import Timeline
 from model.folder import load_model
 from model.interface import Scorer
@@ -23,19 +23,18 @@ _SECONDS = 1
 
 
 def streaming_scorer(device: str) -> Scorer:
-    torch.set_num_threads(1)
     return StreamingScorer(load_model(), torch.device(device))
 
 
 def paper_scorer(device: str) -> Scorer:
     """At the paper's width. Untrained weights cost the same as trained ones."""
-    torch.set_num_threads(1)
     model = load_model()
-    network = PaperNetwork(model.network.features, PaperSpec())
-    return HistoryScorer(replace(model, network=network), torch.device(device))
+    part = model.settings["icu"]
+    part = replace(part, network=PaperNetwork(part.network.features, PaperSpec()))
+    return StreamingScorer(model.with_settings({"icu": part}), torch.device(device))
 
 
-def events_per_second(scorer: Scorer, batch: int) -> float:
+def events_per_second(scorer: Scorer, setting: CareSetting, batch: int) -> float:
     noise, timelines = random.Random(0), [Timeline() for _ in range(batch)]
     for timeline in timelines:
         for hour in range(HISTORY_HOURS):
@@ -44,7 +43,7 @@ def events_per_second(scorer: Scorer, batch: int) -> float:
 
     def score() -> None:
         for timeline in timelines:
-            scorer.queue(timeline, timeline.newest_ms)
+            scorer.queue(timeline, timeline.newest_ms, setting, 70)
         scorer.run()
 
     score()
@@ -56,11 +55,15 @@ def events_per_second(scorer: Scorer, batch: int) -> float:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
         for batch in (1, 8, 64, 512, 4096):
             if batch > 512 and device == "cpu":
                 paper = None  # minutes, for no more than at 512
             else:
-                paper = round(events_per_second(paper_scorer(device), batch))
-            ours = round(events_per_second(streaming_scorer(device), batch))
-            print(f"scorer: {device=} {batch=} streaming_per_s={ours} paper_per_s={paper}")
+                paper = round(events_per_second(paper_scorer(device), "icu", batch))
+            ward, icu = (
+                round(events_per_second(streaming_scorer(device), setting, batch))
+                for setting in ("ward", "icu")
+            )
+            print(f"scorer, events a second: {device=} {batch=} {ward=} {icu=} {paper=}")

@@ -18,6 +18,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where the data sets are given, a missing GPU is the only excuse for not running."""
+    report = yield
+    if report.skipped and os.environ.get("SEPSIS_TEST_DATA") and "CUDA" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"it must not skip: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def test_data():
     folder = os.environ.get("SEPSIS_TEST_DATA")

@@ -12,7 +12,7 @@ from cohort.splits import fold_of
 from model.folder import load_model, save_model
 from model.training import teacher
 from model.training.charts import Charts, labelled_adults
-from model.training.fit import fit_model
+from model.training.fit import Plan, fit_model
 from model.training.offset import hour_offsets
 from model.training.student import predict
 
@@ -34,14 +34,16 @@ def folds_of(cohort):
     return np.array([fold_of(name, FOLDS) for name in cohort.stays["encounter_id"]])
 
 
-def trained(folder, cohort, plan):
+def trained(folder, cohort, start_from=None):
+    """The shipped model, with its intensive care part trained on these stays alone."""
     if not folder.exists():
-        save_model(fit_model(Charts.of(cohort), plan), folder)
+        part = fit_model(Charts.of(cohort), Plan("icu", start_from=start_from))
+        save_model(load_model().with_settings({"icu": part}), folder)
     return load_model(folder)
 
 
-def risks_of(model, charts):
-    return model.risk(torch.from_numpy(predict(model.network, charts))).numpy()
+def risks_of(part, charts):
+    return part.calibration.risk(torch.from_numpy(predict(part.network, charts))).numpy()
 
 
 def every_hours_offset(outcomes, hours, horizon_hours=4):

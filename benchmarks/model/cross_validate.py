@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import logit
 
-from alerts.policy import Episode, Policy
+from alerts.episode import count_pages
+from alerts.policy import Policy
 from benchmarks.model.common import (
     FOLDS,
     every_hours_offset,
@@ -16,9 +17,8 @@ from benchmarks.model.common import (
 from chart.clock import HOUR_MS
 from cohort.bedside import bedside_scores
 from model.measures import Outcomes
-from model.training import feeds
+from model.training import augmentation
 from model.training.charts import Charts
-from model.training.fit import Plan
 from replay.evaluation.ranking import Ranking
 from replay.evaluation.resampling import Resampler, interval
 
@@ -27,12 +27,12 @@ def main():
     cohort, work = open_stays(__doc__)
     charts, folds = Charts.of(cohort), folds_of(cohort)
     assert len(charts) == len(cohort.events), "the data must have one event an hour"
-    ward = feeds.vitals_only(charts, np.ones(charts.stays, bool))
-    ward = feeds.thinned(ward, np.full(charts.stays, 3))
+    ward = augmentation.vitals_only(charts, np.ones(charts.stays, bool))
+    ward = augmentation.thinned(ward, np.full(charts.stays, 3))
     risks, ward_risks, uppers = np.empty((3, len(charts)))
     trees = np.empty((2, len(charts)))
     for fold in range(FOLDS):
-        model = trained(work / f"fold{fold}", cohort.select(folds != fold), Plan())
+        model = trained(work / f"fold{fold}", cohort.select(folds != fold)).settings["icu"]
         stays = np.flatnonzero(folds == fold)
         own, rows = charts.take(stays)
         risks[rows], ward_risks[rows] = risks_of(model, own), risks_of(model, ward.take(stays)[0])
@@ -112,24 +112,17 @@ def policies(charts, relative, default):
     crossed = np.bincount(charts.stay, (relative >= 1) & (outcomes.hours_to_onset > 0)) > 0
     print(f"  whole stays: {crossed[septic].mean():.3f}, {crossed[~septic].mean():.3f}")
     late = outcomes.controls[charts.stay] & (charts.hours > 72)
+    print(f"  controls' hours past 72 that reach it: {(relative[late] >= 1).mean():.3f}")
     tried = {"bare": Policy(upper, upper, 0, 0, escalation_factor=np.inf)}
     for share, hold in ((0.5, 4), (0.7, 2), (0.7, 4), (0.7, 8), (0.85, 2), (0.85, 4), (1, 4)):
         tried[f"lower {share}, hold {hold}"] = Policy(upper, upper * share, hold, 6)
     lower = upper * default["lower"] / default["upper"]
     tried["default"] = Policy(**default | {"upper": upper, "lower": lower})
+    times_ms = (charts.hours * HOUR_MS).astype(int)
+    reaching = [slice(*charts.first_rows[n : n + 2]) for n in np.unique(charts.stay[relative >= 1])]
     for name, policy in tried.items():
-        alerting, pages = np.zeros(len(charts), bool), 0
-        for stay in np.unique(charts.stay[relative >= 1]):
-            episode = Episode()
-            for row in range(*charts.first_rows[stay : stay + 2]):
-                kind = policy.decide(episode, int(charts.hours[row] * HOUR_MS), risks[row])
-                alerting[row] = episode.open
-                pages += kind in ("raised", "escalated")
-        days = charts.gap_hours.sum() / 24
-        print(
-            f"  {name}: {pages} pages, {pages / days:.3f} a day;"
-            f" {alerting[late].mean():.3f} of {late.sum()} control hours past 72 in alert"
-        )
+        pages = sum(count_pages(policy, times_ms[rows], risks[rows]) for rows in reaching)
+        print(f"  {name}: {pages} pages, {pages / (charts.gap_hours.sum() / 24):.3f} a day")
 
 
 def subgroups(cohort, outcomes, risks, relative):

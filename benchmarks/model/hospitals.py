@@ -6,7 +6,6 @@ import polars as pl
 from benchmarks.model.common import open_stays, risks_of, trained, tree_scores
 from benchmarks.model.cross_validate import compare
 from model.training.charts import Charts
-from model.training.fit import Plan
 from replay.thresholds import Goal, tune
 
 LOCAL_STAYS = 2000
@@ -14,7 +13,8 @@ LOCAL_STAYS = 2000
 
 def served(model, charts):
     """An hour with only variables that the other hospital never charts keeps the risk before it."""
-    table = pl.DataFrame({"stay": charts.stay, "risk": risks_of(model, charts)}).fill_nan(None)
+    risks = risks_of(model.settings["icu"], charts)
+    table = pl.DataFrame({"stay": charts.stay, "risk": risks}).fill_nan(None)
     return table.select(pl.col("risk").forward_fill().over("stay").fill_null(0))["risk"].to_numpy()
 
 
@@ -22,7 +22,7 @@ def main():
     cohort, work = open_stays(__doc__)
     charts, hospital = Charts.of(cohort), cohort.stays["hospital"].to_numpy()
     for home, away in ("AB", "BA"):
-        model = trained(work / home, cohort.select(hospital == home), Plan())
+        model = trained(work / home, cohort.select(hospital == home))
         trees = tree_scores(work / f"trees{home}.npy", cohort, charts, hospital == home)
         there = np.flatnonzero(hospital == away)
         everyone, _ = charts.take(there)
@@ -37,11 +37,12 @@ def main():
         models = {
             "as is": model,
             "tuned": tune(sample, model, Goal("controls", 0.1)).model,
-            "fine-tuned": trained(work / f"{home}{away}", sample, Plan(start_from=model)),
+            "fine-tuned": trained(work / f"{home}{away}", sample, model.settings["icu"].network),
         }
         for name, adapted in models.items():
             risks, outcomes = served(adapted, unseen), unseen.outcomes
-            reached = np.round(outcomes.reaching(risks, adapted.policy["upper"]), 3)
+            upper = adapted.settings["icu"].policy["upper"]
+            reached = np.round(outcomes.reaching(risks, upper), 3)
             print(
                 f"  {name}: AUROC {outcomes.auroc(risks):.3f},",
                 f"caught {outcomes.caught(risks):.3f},",
