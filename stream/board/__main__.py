@@ -1,5 +1,6 @@
-"""`python -m stream.board`: keeps the file of users that SEPSIS_BOARD_USERS names."""
+"""`python -m stream.board`: keeps the file of users, and searches the access log."""
 
+import asyncio
 import fcntl
 import getpass
 import os
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -16,7 +18,7 @@ from stream.board.access.users import find_name, hash_password, read_users, user
 _FIRST_USER = "nurse"
 
 app = typer.Typer(
-    help="Keep the file of people who may sign in to the ward board. Workers follow its changes.",
+    help="Keep the file of people who may sign in to the ward board, and search its access log.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -59,6 +61,29 @@ def first_user(file: Path) -> None:
         _write_privately(saved, f"{password}\n")
         users[_FIRST_USER] = hash_password(password)
     print(f"Sign in to the board as {_FIRST_USER}. The password is in {saved}.")
+
+
+@app.command()
+def access_log(
+    patient: Annotated[str, typer.Option(help="A patient's id, or an encounter's.")] = "",
+    user: Annotated[str, typer.Option(help="A name, or an OpenID subject.")] = "",
+    days: Annotated[int, typer.Option(min=1, help="How far back to look.")] = 30,
+) -> None:
+    """Print who saw or answered for whom, as JSON lines, newest first."""
+    from stream.board.access.archive import AccessArchive, Search
+    from stream.runtime.access_log import encode_access
+    from stream.runtime.errors import StoreUnavailableError
+    from stream.runtime.kafka import KAFKA_ERRORS
+    from stream.runtime.settings import Settings, read_settings
+
+    archive = AccessArchive(read_settings(Settings))
+    try:
+        entries = asyncio.run(archive.search(Search(patient, user, days)))
+    except StoreUnavailableError as error:
+        sys.exit(f"Cannot reach Redis ({error}). Check SEPSIS_REDIS.")
+    except KAFKA_ERRORS as error:
+        sys.exit(f"Cannot read the access topic ({type(error).__name__}). Check SEPSIS_KAFKA.")
+    sys.stdout.buffer.writelines(encode_access(entry) + b"\n" for entry in entries)
 
 
 @contextmanager

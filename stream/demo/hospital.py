@@ -15,6 +15,7 @@ from alerts.record import Alert
 from chart.clock import HOUR_MS
 from chart.events import AdtEvent, Event, NotSepsisEvent
 from stream.board.access.gate import Gate
+from stream.board.access.log import AccessLog
 from stream.board.answering import AnswerService
 from stream.board.queries.board import Board
 from stream.board.server import board_application
@@ -69,7 +70,8 @@ class DemoHospital:
         answers, clock = MemoryAnswers(), self._store.current_as_of_ms
         board = Board(self._store, answers, self._processor.engine, simulated_clock=clock)
         answering = AnswerService(board, answers, self._take_answers)
-        runner = await listen(board_application(board, answering, Gate(None)), "127.0.0.1", port, 0)
+        application = board_application(board, answering, Gate(), AccessLog(lambda _: None))
+        runner = await listen(application, "127.0.0.1", port, 0)
         self._console.print(
             f"\nIt goes on, an hour every {_LIVE_SECONDS_AN_HOUR} s, until Ctrl-C."
             f" Watch it at [bold]http://127.0.0.1:{runner.addresses[0][1]}/\n"

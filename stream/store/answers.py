@@ -1,6 +1,6 @@
 """Clinicians' answers: a list for each episode, and an outbox for the actions topic."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Protocol
 
 from alerts.answers import Answer, decode_answer, encode_answer
@@ -28,8 +28,8 @@ class AnswerStore:
 
     def __init__(self, settings: Settings) -> None:
         self._client = redis_client(settings)
-        self._lists = f"{settings.namespace}:board:actions:"
-        self._outbox = f"{settings.namespace}:board:outbox"
+        self._lists = f"{settings.key_prefix}board:actions:"
+        self._outbox = f"{settings.key_prefix}board:outbox"
         self._seconds = expiry_seconds(settings.idle_days)
 
     @reaching_redis()
@@ -61,6 +61,16 @@ class AnswerStore:
     @reaching_redis()
     def note_published(self, answers: Sequence[Answer]) -> None:
         self._client.hdel(self._outbox, *(answer.id for answer in answers))
+
+    @reaching_redis()
+    def erase(self, is_erased: Callable[[str], bool]) -> None:
+        """Forget the answers for those encounters. It reads every list, so it is slow."""
+        for key in self._client.scan_iter(f"{self._lists}*", count=1000):
+            for stored in self._client.lrange(key, 0, -1):
+                if is_erased(decode_answer(stored).encounter_id):
+                    self._client.lrem(key, 0, stored)
+        if waiting := [each for each in self.unpublished() if is_erased(each.encounter_id)]:
+            self.note_published(waiting)
 
 
 def _once_each(answers: Iterable[Answer]) -> list[Answer]:

@@ -43,20 +43,21 @@ def open_page(cluster):
     cluster.create_topics()
     assert CHROMIUM["executable_path"], "these tests need chromium on the PATH"
     expect.set_options(timeout=60_000)
-    problems, sites = [], set()
+    problems, visited, allowed = [], set(), [1]
 
-    def open_one(**options):
+    def open_one(sites=1, **options):
+        allowed.append(sites)
         page = browser.new_context(timezone_id="Asia/Tokyo", **options).new_page()
         page.on("pageerror", lambda error: problems.append(error.message))
         page.on("console", lambda m: "Security Policy" in m.text and problems.append(m.text))
-        page.on("request", lambda request: sites.add(request.url.split("/")[2]))
+        page.on("request", lambda request: visited.add(request.url.split("/")[2]))
         return page
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(**CHROMIUM)
         yield open_one
     assert problems == []
-    assert len(sites) <= 1
+    assert len(visited) <= max(allowed)
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from urllib.parse import urlencode
 import trustme
 
 from chart.clock import HOUR_MS, now_ms
+from stream.board.access.users import hash_password, user_line
 from stream.board.server import worker_application
 from stream.board.settings import BoardSettings
 from stream.runtime.listening import listen
@@ -27,6 +28,7 @@ from stream.worker.processor import BatchProcessor
 from tests.support.patients import START_MS, as_event
 from tests.support.scripted import scripted_engine
 
+PASSWORD = "a long password"
 CHROMIUM = {
     "executable_path": shutil.which("chromium") or shutil.which("chromium-browser"),
     "args": [
@@ -51,7 +53,13 @@ def aside(call, *arguments):
         return thread.submit(call, *arguments).result()
 
 
-def basic(name, password):
+def write_users(folder, *names):
+    hashed = hash_password(PASSWORD)
+    (folder / "users").write_text("".join(user_line(name, hashed) for name in names))
+    return folder / "users"
+
+
+def basic(name, password=PASSWORD):
     return {"Authorization": "Basic " + b64encode(f"{name}:{password}".encode()).decode()}
 
 
@@ -124,15 +132,16 @@ class Client:
 
 
 class Served(Client):
-    def __init__(self, cluster, engine=None, **settings):
+    def __init__(self, cluster, engine=None, port=0, **settings):
         self.store = cluster.store
         self.processor = BatchProcessor(engine or scripted_engine(), cluster.store)
         settings = BoardSettings(**cluster.settings.model_dump() | settings)
         application = worker_application(settings, self.processor.engine)
+        self.routes = {(r.method, r.resource.canonical) for r in application.router.routes()}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        serving = listen(application, "127.0.0.1", 0, tls=settings.board_tls())
+        serving = listen(application, "127.0.0.1", port, tls=settings.board_tls())
         self._runner = asyncio.run_coroutine_threadsafe(serving, self._loop).result()
         super().__init__(self._runner.addresses[0][1])
 

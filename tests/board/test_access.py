@@ -9,7 +9,7 @@ import trustme
 from pydantic import ValidationError
 
 from scripts.servers import Redis
-from stream.board.access.accounts import MAX_FAILURES
+from stream.board.access.passwords import MAX_FAILURES
 from stream.board.access.users import UserFile, is_password, read_users
 from stream.board.settings import BoardSettings
 from tests.board.harness import Client, ago, basic
@@ -176,7 +176,7 @@ def test_a_lockout_keeps_the_form_and_so_the_link_whatever_the_letter_case(serve
         ward.request("/sign-in", urlencode({"name": name, "password": "wrong"}))
     reply = sign_in(ward, next="/patient?id=E1")
     assert (reply.status, "Too many wrong passwords" in reply.text) == (429, True)
-    assert '<form class="card sign-in" method="post">' in reply.text  # to this same address
+    assert 'action="/sign-in?next=%2Fpatient%3Fid%3DE1"' in reply.text
     assert 'value="Zoë Ng"' in reply.text
 
 

@@ -6,14 +6,12 @@ import pytest
 from playwright.sync_api import expect
 
 from chart.clock import MINUTE_MS, now_ms
-from stream.board.access.users import hash_password, user_line
-from tests.board.harness import ago, aside, tls_proxy
+from tests.board.harness import PASSWORD, ago, aside, tls_proxy, write_users
 from tests.support.patients import SEPTIC, WELL, vitals
 from tests.support.waiting import wait_for
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"
 PHONE = {"viewport": {"width": 390, "height": 760}, "has_touch": True, "is_mobile": True}
-PASSWORD = "a long password"
 # Playwright keeps every tab visible, so this does to one what a browser does in the background.
 IN_THE_BACKGROUND = """
 Object.defineProperty(document, "visibilityState", { value: "hidden" });
@@ -55,8 +53,7 @@ def sign_in(page, name, password=PASSWORD):
 
 
 def test_signing_in_and_answering_through_a_tls_proxy(cluster, open_page, tmp_path):
-    users = tmp_path / "users"
-    users.write_text("".join(user_line(name, hash_password(PASSWORD)) for name in ("Ana", "Bo")))
+    users = write_users(tmp_path, "Ana", "Bo")
     worker = cluster.start_worker(SEPSIS_BOARD_USERS=str(users))
     aside(cluster.send, "vitals", [vitals("E2", ago(1), WELL, ward="ED", bed="2")])
     page = open_page(ignore_https_errors=True)

@@ -1,38 +1,41 @@
-"""Decides who gets an answer, signs people in and out, and words each refusal."""
+"""Decides who gets an answer, and words each refusal."""
 
-import contextlib
 from collections.abc import Collection
-from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
+from urllib.parse import urlencode
 
-from aiohttp import BasicAuth, web
+from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from stream.board.access.accounts import Accounts
+from stream.board.access.following import FollowedFile
 from stream.board.access.origin import HEADERS, check_source
-from stream.board.pages.rendering import render
+from stream.board.access.roles import Grant, Identity, Role, Roles, User
+from stream.board.access.sign_in import PATHS, SignIn
+from stream.board.pages.rendering import html_response
 from stream.runtime.errors import StoreUnavailableError
 
-USER = web.RequestKey("user", str)  # empty where nobody signs in
-
-_COOKIE = "sepsis_board"
+_USER = web.RequestKey("user", User)
 _PROBES = ("/healthz", "/readyz", "/metrics")  # these hold no patient data
-_PUBLIC = ("/sign-in", "/sign-out")
+_WITHOUT_ROLES = (Grant.model_construct(role="answer"),)
 _STORE_IS_DOWN = "The board cannot reach Redis, so it has no current risks or alerts."
+_MAY_NOT: dict[Role, str] = {
+    "display": "has no role on this board",
+    "view": "may see only the wall display",
+    "answer": "may not answer alerts",
+    "administer": "may not read the access log",
+}
 
 
 class Gate:
-    def __init__(self, accounts: Accounts | None, host_names: Collection[str] = ()) -> None:
-        self._accounts = accounts
-        self._host_names = host_names
+    def __init__(
+        self,
+        sign_in: SignIn | None = None,
+        roles: FollowedFile[Roles] | None = None,
+        host_names: Collection[str] = (),
+    ) -> None:
+        self._sign_in, self._roles, self._host_names = sign_in, roles, host_names
 
     def routes(self) -> list[web.RouteDef]:
-        if self._accounts is None:
-            return []
-        return [web.route("*", "/sign-in", self._sign_in), web.post("/sign-out", self._sign_out)]
-
-    async def finish_sign_outs(self) -> None:
-        if self._accounts is not None:
-            await self._accounts.finish_sign_outs()
+        return self._sign_in.routes() if self._sign_in else []
 
     def middleware(self) -> Middleware:
         @web.middleware
@@ -41,7 +44,8 @@ class Gate:
                 return await handler(request)
             try:
                 check_source(request, self._host_names)
-                request[USER] = await self._identify(request)
+                if request.match_info.route.name != "static" and request.path not in PATHS:
+                    await self._admit(request)
                 response = await handler(request)
             except web.HTTPRedirection as redirection:
                 redirection.headers.update(HEADERS)
@@ -55,68 +59,32 @@ class Gate:
 
         return admit
 
-    async def _identify(self, request: web.Request) -> str:
-        is_public = request.match_info.route.name == "static" or request.path in _PUBLIC
-        if self._accounts is None or is_public:
-            return ""
-        if (token := request.cookies.get(_COOKIE)) and (
-            name := await self._accounts.signed_in(token)
-        ):
-            return name
-        with contextlib.suppress(ValueError):
-            given = BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8")
-            if name := await self._accounts.check(given.login, given.password, request.remote):
-                return name
-        if _wants_json(request):
-            # A browser would answer the challenge with a dialog, and could then never sign out.
-            is_page = "Origin" in request.headers or not request.path.startswith("/api/")
-            challenge = {} if is_page else {"WWW-Authenticate": 'Basic realm="board"'}
-            raise web.HTTPUnauthorized(text="Sign in first.", headers=challenge)
-        wanted = request.path_qs if request.method == "GET" else "/"
-        raise web.HTTPSeeOther(f"/sign-in?{urlencode({'next': wanted})}")
-
-    async def _sign_in(self, request: web.Request) -> web.Response:
-        assert self._accounts is not None
-        if request.method != "POST":
-            return _html("sign_in.html", name="", problem="")
-        form = await read_form(request)
-        typed, password = form.get("name", "").strip(), form.get("password", "")
-        # The form comes back at its own address, which says where the user was going.
-        try:
-            name = await self._accounts.check(typed, password, request.remote)
-        except web.HTTPTooManyRequests as refusal:
-            page = _html("sign_in.html", refusal.status, name=typed, problem=refusal.text)
-            page.headers["Retry-After"] = refusal.headers["Retry-After"]
-            return page
-        if name is None:
-            problem = "That name and password do not match."
-            return _html("sign_in.html", 401, name=typed, problem=problem)
-        response = web.HTTPSeeOther(local_path(request.query.get("next", "")))
-        is_https = request.secure or request.headers.get("Origin", "").startswith("https:")
-        token = await self._accounts.sign_in(name)
-        response.set_cookie(_COOKIE, token, httponly=True, samesite="Lax", secure=is_https)
-        raise response
-
-    async def _sign_out(self, request: web.Request) -> web.Response:
-        assert self._accounts is not None
-        if token := request.cookies.get(_COOKIE):
-            await self._accounts.sign_out(token)
-        response = web.HTTPSeeOther("/sign-in")
-        response.del_cookie(_COOKIE)
-        raise response
+    async def _admit(self, request: web.Request) -> None:
+        identity = await self._sign_in.identify(request) if self._sign_in else Identity("")
+        if identity is None:
+            raise _demand_sign_in(request)
+        grants = self._roles.content().of(identity) if self._roles else _WITHOUT_ROLES
+        request[_USER] = User(identity, grants, request.remote)
+        if not require(request, "display").has("view") and self._sign_in:
+            await self._sign_in.prolong(request)  # nobody stands by a wall to sign in each shift
 
 
-async def read_form(request: web.Request) -> dict[str, str]:
-    return dict(parse_qsl((await request.read()).decode(errors="replace")))
+def require(request: web.Request, role: Role) -> User:
+    """The user, who has this role on some ward. A handler gets its user in no other way."""
+    user = request[_USER]
+    if not user.has(role):
+        raise web.HTTPForbidden(text=f"Your account {_MAY_NOT[role]}. Ask its administrator.")
+    return user
 
 
-def local_path(url: str) -> str:
-    """Where to send a browser back to: always one of our own pages."""
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.path in ("/", "/patient"):
-            return urlunsplit(("", "", parts.path, parts.query, ""))
-    return "/"
+def _demand_sign_in(request: web.Request) -> web.HTTPException:
+    if _wants_json(request):
+        # A browser would answer the challenge with a dialog, and could then never sign out.
+        is_page = "Origin" in request.headers or not request.path.startswith("/api/")
+        challenge = {} if is_page else {"WWW-Authenticate": 'Basic realm="board"'}
+        return web.HTTPUnauthorized(text="Sign in first.", headers=challenge)
+    wanted = request.path_qs if request.method == "GET" else "/"
+    return web.HTTPSeeOther(f"/sign-in?{urlencode({'next': wanted})}")
 
 
 def _wants_json(request: web.Request) -> bool:
@@ -127,13 +95,14 @@ def _refusal(request: web.Request, error: web.HTTPError) -> web.Response:
     if _wants_json(request):
         response = web.json_response({"error": error.text}, status=error.status)
     else:
-        retries = error.status == web.HTTPServiceUnavailable.status_code and request.method == "GET"
-        response = _html("problem.html", error.status, problem=error.text, retries=retries)
+        # What is refused now may be there soon, and a screen on a wall has nobody to reload it.
+        user = request.get(_USER)
+        passes = (503,) if user is None else (403, 404, 503)
+        retries = request.method == "GET" and error.status in passes
+        response = html_response(
+            "problem.html", error.status, problem=error.text, retries=retries, user=user
+        )
     for name in ("Allow", "Retry-After", "WWW-Authenticate"):
         if name in error.headers:
             response.headers[name] = error.headers[name]
     return response
-
-
-def _html(template: str, status: int = 200, **values: object) -> web.Response:
-    return web.Response(text=render(template, **values), status=status, content_type="text/html")

@@ -8,11 +8,8 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-import structlog
-
 from alerts.answers import MAX_NAME_LENGTH
-
-log = structlog.get_logger(__name__)
+from stream.board.access.following import FollowedFile
 
 MIN_PASSWORD_LENGTH = 10
 
@@ -81,34 +78,13 @@ def read_users(path: Path) -> dict[str, str]:
 
 
 class UserFile:
-    """Follows changes to the file, so that adding or removing a user needs no restart."""
-
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._stamp = self._current_stamp()
-        self._users = read_users(path)
-        if not self._users:
+        self._file = FollowedFile[dict[str, str]](path, read_users, {})
+        if not self._file.content():
             raise ValueError(f"{path} names no user; add one with python -m stream.board add-user")
 
     def spelling_of(self, typed: str) -> str | None:
-        return find_name(typed, self._current_users())
+        return find_name(typed, self._file.content())
 
     def hash_of(self, name: str) -> str | None:
-        return self._current_users().get(name)
-
-    def _current_users(self) -> dict[str, str]:
-        if (stamp := self._current_stamp()) != self._stamp:
-            self._stamp = stamp
-            try:
-                self._users = read_users(self._path)
-            except ValueError as error:
-                self._users = {}
-                log.error("cannot_read_board_users", cause=str(error), effect="nobody is let in")
-        return self._users
-
-    def _current_stamp(self) -> tuple[int, ...]:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_ctime_ns, status.st_size
+        return self._file.content().get(name)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from urllib.parse import urlencode
 from weakref import WeakKeyDictionary
 
+import msgspec
+from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
@@ -24,7 +26,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_drawn: WeakKeyDictionary[Row, Markup] = WeakKeyDictionary()
+_drawn: WeakKeyDictionary[Row, dict[bool, Markup]] = WeakKeyDictionary()
 
 
 def link(path: str, **query: str | int | None) -> str:
@@ -41,14 +43,25 @@ def render(template: str, **values: object) -> str:
     return _templates.get_template(template).render(values)
 
 
-def _once(row: Row, draw: Callable[[], str]) -> Markup:
-    if (html := _drawn.get(row)) is None:
-        html = _drawn[row] = Markup(draw())
-    return html
+def html_response(template: str, status: int = 200, **values: object) -> web.Response:
+    return web.Response(text=render(template, **values), status=status, content_type="text/html")
 
 
-def draw_row(row: Row, engine: EngineStatus) -> Markup:
-    return _once(row, lambda: render("row.html", row=row, engine=engine))
+def json_response(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+def _once(row: Row, draw: Callable[[], str], may_answer: bool = False) -> Markup:
+    drawings = _drawn.setdefault(row, {})
+    if may_answer not in drawings:
+        drawings[may_answer] = Markup(draw())
+    return drawings[may_answer]
+
+
+def draw_row(row: Row, engine: EngineStatus, may_answer: bool) -> Markup:
+    values = {"row": row, "engine": engine, "may_answer": may_answer}
+    return _once(row, lambda: render("row.html", **values), may_answer)
 
 
 def draw_charts(view: PatientView) -> Markup:

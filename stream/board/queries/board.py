@@ -8,12 +8,22 @@ from weakref import WeakKeyDictionary
 
 from alerts.answers import NO_EPISODE
 from chart.clock import HORIZON_HOURS, HOUR_MS, MINUTE_MS, now_ms
-from stream.board.queries.census import Census
+from stream.board.queries.census import Census, Ward
 from stream.board.queries.history import HistoryWindow
 from stream.board.queries.patients import Patient, assess, scale_of
 from stream.board.queries.rows import data_age_minutes, make_rows
 from stream.board.queries.summaries import ChartSummary, Summaries
-from stream.board.queries.views import EngineStatus, Group, PatientView, Row, Scale, WardView
+from stream.board.queries.views import (
+    EngineStatus,
+    Group,
+    PatientView,
+    Row,
+    Scale,
+    WallView,
+    WardView,
+)
+from stream.board.queries.wall import wall_view
+from stream.board.queries.wards import Wards
 from stream.board.threads import ask
 from stream.engine.engine import Engine
 from stream.store.answers import Answers
@@ -51,6 +61,7 @@ class Board:
 
     async def ward(
         self,
+        within: Wards,
         name: str | None,
         group: Group | None = None,
         offset: int = 0,
@@ -59,7 +70,7 @@ class Board:
     ) -> WardView:
         """With `patience`, rows whose histories take more seconds than that come without them."""
         census = await self._shared_census()
-        ward = census.ward(name)
+        ward = census.ward(within, name)
         patients = [patient for patient in ward.patients if group in (None, patient.group)]
         shown = patients[offset:][:limit]
         summaries = await self._sketches.of([patient.stored for patient in shown], patience)
@@ -67,10 +78,9 @@ class Board:
         for start in range(0, len(sources), _ROWS_AT_ONCE):
             rows += self._remembered_rows(sources[start : start + _ROWS_AT_ONCE], census.now_ms)
             await asyncio.sleep(0)  # Kafka's heartbeats share this loop
-        wards = {each.status.name or "": each for each in census.wards.values()}
-        scale = scale_of(self._engine, name, ward.status.setting)
+        wards = {each.status.name or "": each for each in census.wards(within)}
         return WardView(
-            self._status(census, scale),
+            self._ward_status(census, ward),
             ward.status,
             ward.unanswered,
             {each: wards[each].status for each in wards},
@@ -81,6 +91,12 @@ class Board:
             rows,
         )
 
+    async def wall(self, within: Wards, name: str | None) -> WallView:
+        census = await self._shared_census()
+        ward = census.ward(within, name)
+        parts = census.wards(within) if name is None else [ward]
+        return wall_view(self._ward_status(census, ward), ward, parts)
+
     async def find(self, encounter_id: str) -> Patient | None:
         """An encounter as it stands now, or the one that it was merged into."""
         while found := await ask(self._assess, [encounter_id]):
@@ -89,14 +105,13 @@ class Board:
             encounter_id = survivor
         return None
 
-    async def encounter_of(self, episode_id: str) -> str | None:
+    async def encounter_of(self, within: Wards, episode_id: str) -> str | None:
         """The open encounter whose latest episode this is."""
-        states = (each.stored.state for each in (await self._shared_census()).ward(None).patients)
+        census = await self._shared_census()
+        states = (each.stored.state for each in census.ward(within, None).patients)
         return next((s.encounter_id for s in states if s.episode_id == episode_id), None)
 
-    async def patient(self, encounter_id: str) -> PatientView | None:
-        if (patient := await self.find(encounter_id)) is None:
-            return None
+    async def patient(self, within: Wards, patient: Patient) -> PatientView:
         state = patient.stored.state
         (summary,) = await self._charts.of([patient.stored], None)
         assert summary is not None
@@ -108,7 +123,7 @@ class Board:
             if answer.episode_id or answer.encounter_id in (state.encounter_id, *summary.merged)
         ]
         census = await self._shared_census()
-        ward = census.ward(state.ward or "")
+        ward = census.ward(within, state.ward or "")
         return PatientView(
             self._status(census, patient.scale),
             ward.status,
@@ -126,7 +141,7 @@ class Board:
         """Whoever has just acted must see it in the very next answer."""
         self._census = None
 
-    def forget_unwatched(self) -> None:
+    async def forget_unwatched(self) -> None:
         self._sketches.forget_unwatched()
         self._charts.forget_unwatched()
 
@@ -173,6 +188,10 @@ class Board:
             return None
         minutes = data_age_minutes(patient.stored.state, now_ms)
         return kept[1] if (kept[0], kept[1].data_age_minutes) == (patient, minutes) else None
+
+    def _ward_status(self, census: Census, ward: Ward) -> EngineStatus:
+        name, setting = ward.status.name, ward.status.setting
+        return self._status(census, scale_of(self._engine, name if setting else None, setting))
 
     def _status(self, census: Census, scale: Scale) -> EngineStatus:
         as_of_ms = census.current_as_of_ms

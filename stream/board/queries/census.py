@@ -10,6 +10,7 @@ from chart.clock import HOUR_MS, to_datetime
 from chart.events import DEFAULT_SETTING, CareSetting
 from stream.board.queries.patients import Patient, as_people_sort
 from stream.board.queries.views import Counts, Feed, FeedState, Unanswered, WardStatus
+from stream.board.queries.wards import Wards, is_within
 from stream.store.format import Rejection
 
 # A ward may go from one round of observations to the next with nothing charted.
@@ -66,16 +67,35 @@ class Census:
             named = fold_ward(each.ward) if each.ward else ward_of.get(each.encounter_id or "")
             if named is not None or each.time_ms > taken_ms:
                 self._rejected_ms[named].append(each.time_ms)
-        self.wards = {w: self._ward(w, on_ward[w]) for w in sorted(on_ward, key=as_people_sort)}
-        is_quiet = all(ward.status.feed.state != "live" for ward in self.wards.values())
-        feed = _feed(patients, [each.time_ms for each in rejections], is_quiet)
-        self._everyone = Ward(WardStatus(None, None, feed), patients)
+        self._wards = {w: self._ward(w, on_ward[w]) for w in sorted(on_ward, key=as_people_sort)}
+        self._patients, self._ward_of = patients, ward_of
+        self._together: dict[Wards, Ward] = {}
 
-    def ward(self, name: str | None) -> Ward:
-        """By any spelling of its name. None stands for all wards together."""
+    def wards(self, within: Wards) -> list[Ward]:
+        return [ward for name, ward in self._wards.items() if is_within(name, within)]
+
+    def ward(self, within: Wards, name: str | None) -> Ward:
+        """By any spelling of its name. None stands for all those wards together."""
         if name is None:
-            return self._everyone
-        return self.wards.get(fold_ward(name)) or self._ward(name, [])
+            if within not in self._together:
+                self._together[within] = self._all_of(within)
+            return self._together[within]
+        if not is_within(name, within):
+            return Ward(WardStatus(name, None, _feed([], [], False)), [])
+        return self._wards.get(fold_ward(name)) or self._ward(name, [])
+
+    def _all_of(self, within: Wards) -> Ward:
+        patients = self._patients
+        if within is not None:
+            patients = [p for p in patients if self._ward_of[p.stored.state.encounter_id] in within]
+        rejected_ms = [
+            time_ms
+            for name, times in self._rejected_ms.items()
+            if name is None or is_within(name, within)
+            for time_ms in times
+        ]
+        is_quiet = all(ward.status.feed.state != "live" for ward in self.wards(within))
+        return Ward(WardStatus(None, None, _feed(patients, rejected_ms, is_quiet)), patients)
 
     def _ward(self, name: str, patients: list[Patient]) -> Ward:
         spellings = Counter(" ".join((p.stored.state.ward or "").split()) for p in patients)

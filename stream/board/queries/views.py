@@ -134,6 +134,27 @@ class WardView(Struct):
     patients: list[Row]
 
 
+class Bed(Struct):
+    name: str | None
+    alert_state: AlertState
+    is_unknown: bool  # its risk is
+
+
+class WallWard(Struct):
+    status: WardStatus
+    beds: list[Bed]
+
+
+class WallView(Struct):
+    """It holds nothing that identifies a patient, so no page that is drawn from it can."""
+
+    engine: EngineStatus
+    ward: WardStatus
+    unanswered: list[Unanswered]  # each with its place for an episode's id, and no encounter's
+    counts: Counts
+    wards: list[WallWard]
+
+
 class Measured(Struct, gc=False):
     time: datetime
     value: float

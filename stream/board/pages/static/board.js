@@ -51,7 +51,8 @@ async function poll() {
   try {
     const headers = { "If-None-Match": etag };
     const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(SILENCE_MS) });
-    if (response.status === 401) return location.reload();
+    // Whoever may no longer see this page must not be left with its last state.
+    if ([401, 403, 404].includes(response.status)) return location.reload();
     if (response.ok) {
       take(await response.text());
       etag = response.headers.get("ETag") ?? '""';

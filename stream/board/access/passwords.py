@@ -1,40 +1,32 @@
-"""Who is asking: passwords, and sign-ins that every worker honours."""
+"""Checks passwords against the file of users, and cuts guessing short."""
 
 import asyncio
-import contextlib
 import hmac
 import secrets
 import time
 from collections import Counter
-from hashlib import sha256
 
 import structlog
 from aiohttp import web
 
 from stream.board.access.users import UserFile, fold_name, is_password
-from stream.board.threads import ask
-from stream.runtime.errors import StoreUnavailableError
-from stream.store.sessions import SessionStore
 
 log = structlog.get_logger(__name__)
 
-SESSION_SECONDS = 13 * 3600  # a long shift and its handover
 MAX_FAILURES = 5  # a minute, for one name from one address
 
 _MAX_WAITING = 64
 
 
-class Accounts:
-    def __init__(self, users: UserFile, sessions: SessionStore) -> None:
+class Passwords:
+    def __init__(self, users: UserFile) -> None:
         self._users = users
-        self._sessions = sessions
         self._secret = secrets.token_bytes(32)
         self._proven: dict[str, bytes] = {}  # a program sends its password with every request
         self._failures: Counter[tuple[str | None, str]] = Counter()
         self._failures_since = 0.0
         self._hashing = asyncio.Lock()
         self._waiting = 0
-        self._signed_out: set[str] = set()  # digests that Redis has yet to forget
 
     async def check(self, typed: str, password: str, address: str | None) -> str | None:
         """The user's name as the file spells it, if the password is right."""
@@ -61,36 +53,6 @@ class Accounts:
         log.warning("board_sign_in_failed", address=address)
         return None
 
-    async def sign_in(self, name: str) -> str:
-        """A new session's token. Redis holds only its digest."""
-        token, holder = secrets.token_urlsafe(32), self._holder(name)
-        await ask(self._sessions.open, _digest(token), holder, SESSION_SECONDS)
-        return token
-
-    async def sign_out(self, token: str) -> None:
-        self._signed_out.add(_digest(token))
-        await self.finish_sign_outs()
-
-    async def finish_sign_outs(self) -> None:
-        """A sign-out holds at once on this worker, and on the others when Redis has heard of it."""
-        with contextlib.suppress(StoreUnavailableError):
-            for digest in list(self._signed_out):
-                await ask(self._sessions.close, digest)
-                self._signed_out.discard(digest)
-
-    async def signed_in(self, token: str) -> str | None:
-        if _digest(token) in self._signed_out:
-            return None
-        holder = await ask(self._sessions.holder, _digest(token))
-        if holder is None:
-            return None
-        name = holder.decode().partition(":")[0]
-        return name if holder == self._holder(name) and self._users.hash_of(name) else None
-
-    def _holder(self, name: str) -> bytes:
-        """Tied to the password, so that changing it ends the user's sessions."""
-        return f"{name}:{_digest(self._users.hash_of(name) or '')}".encode()
-
     def _is_proven(self, name: str, proof: bytes) -> bool:
         return hmac.compare_digest(self._proven.get(name, b""), proof)
 
@@ -103,7 +65,3 @@ class Accounts:
 
 def _too_many(text: str) -> web.HTTPException:
     return web.HTTPTooManyRequests(text=text, headers={"Retry-After": "60"})
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()
