@@ -8,8 +8,9 @@ from msgspec import Struct
 from chart.errors import ParseIssue
 from chart.events import AdtAction, Sex
 from chart.messages import Observation
+from chart.orders import OrderedCare
 
-PatientClass = Literal["inpatient", "emergency", "other", "planned"]
+PatientClass = Literal["inpatient", "emergency", "outpatient", "other", "planned"]
 # in_progress: an admit, a reopen or an update, whichever makes it so. mention: only its ids count.
 VisitAction = AdtAction | Literal["in_progress", "mention"]
 
@@ -94,6 +95,18 @@ class Cancellation(Struct):
     order: str
     observation_id: str | None
     issued_ms: int | None
+    moved: bool = False  # its id may have changed with its time: an order's only one is meant
+    where: str = ""
+
+
+class OrderUpdate(Struct):
+    """News of a culture or of comfort care. Later news may name the order by its number alone."""
+
+    subject: Subject
+    time_ms: int
+    order: str
+    event: Literal["placed", "collected", "ended"]
+    care: OrderedCare | None = None
     where: str = ""
 
 
@@ -113,6 +126,7 @@ class VisitUpdate(Struct):
     ends_next: bool = False  # the admit of a visit that the same resource says is over
     from_outpatient: bool = False
     reassigned: bool = False  # the visit was filed under the wrong patient
+    comfort_care: bool | None = None  # by its code status, if it gives one
     where: str = ""
 
 
@@ -125,7 +139,7 @@ class PatientUpdate(Struct):
     where: str = ""
 
 
-Fact = Results | Retraction | Cancellation | VisitUpdate | PatientUpdate
+Fact = Results | Retraction | Cancellation | OrderUpdate | VisitUpdate | PatientUpdate
 
 
 class ParsedMessage(Struct):

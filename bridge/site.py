@@ -19,7 +19,8 @@ _POSITION = re.compile(r"([A-Z][A-Z0-9]{2})[-.](\d\d?)(?:\.([1-9]\d?))?")
 _CLASS_NAMES: dict[PatientClass, str] = {
     "inpatient": "i,b,imp,acute,nonac,obsenc,ss,ip,inpatient,inpatient encounter,observation",
     "emergency": "e,emer,ed,er,emergency,emergency room,emergency department",
-    "other": "o,r,amb,hh,vr,fld,op,outpatient,ambulatory",
+    "outpatient": "o,r,amb,hh,vr,op,outpatient,ambulatory",
+    "other": "fld",
     "planned": "p,prenc,preadmit",
 }
 _CLASSES = {name: kind for kind, names in _CLASS_NAMES.items() for name in names.split(",")}
@@ -50,6 +51,7 @@ class Feed(Table):
     room: Position = ("PV1", 3, 2)
     bed: Position = ("PV1", 3, 3)
     patient_class: Position = ("PV1", 2, 1)
+    code_status: Position = ("PV2", 45, 1)
     patient_classes: dict[LowerCase, PatientClass] = Field(default_factory=dict)
     location_parts: list[Literal["ward", "room", "bed", ""]] = Field(default_factory=list)
 
@@ -80,6 +82,7 @@ class Sender(CodeMap):
 
     @cached_property
     def positions(self) -> tuple[Position, ...]:
+        """Of the ward, the room, the bed and the visit's class."""
         return self.feed.ward, self.feed.room, self.feed.bed, self.feed.patient_class
 
     def patient_class(self, texts: Sequence[str]) -> PatientClass | None:

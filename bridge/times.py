@@ -88,6 +88,8 @@ class Clock:
             # A zone that agrees with the header also knows the offset before a clock change.
             if not zone or header.astimezone(zone).utcoffset() != header.utcoffset():
                 self._zone = header.tzinfo
+        elif header and zone:
+            self._latest_ms = min(received_ms, to_ms(header.replace(tzinfo=zone, fold=1)))
 
     def read(self, text: str) -> int:
         if (known := self._known.get(text)) is None:
@@ -114,6 +116,10 @@ class Clock:
             del self._issues[noted:], self._known[text]
         return time_ms
 
+    def is_ahead(self, time_ms: int) -> bool:
+        """Whether a time was yet to come when the message was sent."""
+        return time_ms > self._latest_ms + _CLOCK_SKEW_MS
+
     def _place(self, local: datetime) -> int:
         if self._zone is None:
             raise UnusableError(
@@ -126,4 +132,4 @@ class Clock:
             return to_ms(first)
         self._issues.append(_CLOCK_CHANGE)
         earlier, later = sorted((to_ms(first), to_ms(second)))
-        return later if later <= self._latest_ms + _CLOCK_SKEW_MS else earlier
+        return earlier if self.is_ahead(later) else later

@@ -119,6 +119,8 @@ def _standard_meaning(
     by_specimen = terms.IF_ARTERIAL if specimen == "arterial" else {}
     known = {c: name for c in codings if (name := by_specimen.get(c.code) or c.standard_name)}
     if not known:
+        if any(terms.answer_key(c.display or c.code) in terms.CODE_STATUS_NAMES for c in codings):
+            return Meaning(Target("ComfortCare"), Coding(terms.CODE_STATUS[0], "SCT"))
         name = terms.SUGGESTIONS.get(codings[0].code)
         advice = f"close to {name}: map it" if name else "map it, or ignore it,"
         detail = f"{advice} under [codes] in the site file"

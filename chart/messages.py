@@ -29,7 +29,7 @@ from chart.events import (
 )
 from chart.meaning import BEDSIDE, Context, Meaning
 from chart.reading import Interpreter, is_blood_gas, reconcile
-from chart.terminology import ANSWERS, SATURATIONS, Coding
+from chart.terminology import OWN_SCALES, SATURATIONS, Coding
 from chart.variables import BY_NAME, VARIABLES, Variable
 
 MAX_MESSAGE_BYTES = 256 * 1024
@@ -179,7 +179,7 @@ def _conversion(
     code: str | None, unit: str | None, laboratory: bool
 ) -> tuple[Variable, str | None, float]:
     meaning = _meaning(code or "", laboratory)
-    if not (variable := BY_NAME.get(meaning.target.name)) or meaning.coding.code in ANSWERS:
+    if not (variable := BY_NAME.get(meaning.target.name)) or meaning.coding.code in OWN_SCALES:
         raise _NotPlainError
     return variable, *_RULES.conversion(variable, (unit or "",), meaning)[:2]
 

@@ -18,6 +18,7 @@ from chart.drugs import find_treatment
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Comparator
 from chart.meaning import BEDSIDE, Meaning, find_meaning, find_specimen
+from chart.orders import find_order, means_comfort_care
 from chart.terminology import Coding
 from chart.units import fold
 from chart.variables import BY_NAME, Variable
@@ -88,6 +89,7 @@ class Interpreter:
         self.meaning = lru_cache(maxsize=8192)(partial(find_meaning, codes))
         self.specimen = lru_cache(maxsize=1024)(partial(find_specimen, codes))
         self.treatment = lru_cache(maxsize=4096)(partial(find_treatment, codes))
+        self.order = lru_cache(maxsize=4096)(partial(find_order, codes))
         self.conversion = lru_cache(maxsize=4096)(self._conversion)
 
     def names(self, results: Iterable[tuple[Coding, ...]]) -> set[str]:
@@ -111,6 +113,8 @@ class Interpreter:
             raise UnusableError("no_value", "the result has no value")
         if name == BLOOD_PRESSURE:
             raise UnusableError("bad_value", f"{name} is not written like 120/80")
+        if name == "ComfortCare":
+            return self._comfort_care(meaning, value), None, None
         answers = meaning.answers if name == meaning.target.name else None
         if answers and (answer := answers.get(terms.answer_key(value))) is not None:
             return answer, None, None
@@ -138,6 +142,16 @@ class Interpreter:
         detail = "a temperature was read on the other scale than its unit says"
         value = variable.convert(value, "[degF]" if value > variable.possible[1] else "Cel")
         return value, comparator, ParseIssue("noted", "repaired", detail, str(meaning.coding))
+
+    def _comfort_care(self, meaning: Meaning, value: str | float) -> float:
+        """From a yes or a no, or from a code status's codes and names, joined by bars.
+
+        Whatever is not known to mean comfort care ends it, so that the patient is paged for.
+        """
+        texts = value.split(" | ") if isinstance(value, str) else [f"{value:g}"]
+        is_yes = all(meaning.answers.get(terms.answer_key(text)) == 1 for text in texts)
+        is_flag = meaning.coding.code not in terms.CODE_STATUS
+        return float((is_flag and is_yes) or means_comfort_care(self._codes, texts))
 
     def _conversion(
         self, variable: Variable, stated: tuple[str, ...], meaning: Meaning

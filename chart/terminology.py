@@ -40,7 +40,8 @@ class Coding(NamedTuple):
     def __str__(self) -> str:
         """As the site file lists it, with the sender's name for it."""
         code = f"{self.system}|{self.code}" if self.system else self.code
-        return f"{code[:120]} ({self.display[:60]})" if self.display else code[:120]
+        is_named = self.display not in ("", code)
+        return f"{code[:120]} ({self.display[:60]})".lstrip() if is_named else code[:120]
 
 
 _NameT = TypeVar("_NameT", bound=str)
@@ -54,6 +55,11 @@ OXYGEN_SATURATION = "2708-6"  # sent both by pulse oximeters and by blood-gas an
 BODY_TEMPERATURE = "8310-5"  # blood-gas analysers also use it, for the temperature keyed in
 SATURATIONS = frozenset({OXYGEN_SATURATION, "442476006"})
 ON_OXYGEN, ROOM_AIR = "371825009", "722742002"
+COMFORT_CARE = ("133918004", "385736008", "182964004")
+VENTILATION = ("40617009", "1258985005", "444932008")
+CODE_STATUS = ("304251008", "75320-2", "81329-5", "100824-2")  # their values name a status
+CODE_STATUS_NAMES = ("codestatus", "resuscitationstatus", "resusstatus")
+FINDINGS = frozenset({ON_OXYGEN, ROOM_AIR, *COMFORT_CARE, *VENTILATION})  # these need no value
 _OXYGEN_SCORE = "1104331000000105"  # NEWS2's points: 0 on air, and 2 on oxygen
 SPECIMEN_SOURCE = "31208-2"
 UREA_BY_MASS = frozenset({"3091-6", "20977-5"})
@@ -61,12 +67,16 @@ UREA_PER_NITROGEN = 2.14
 IF_ARTERIAL = {"11557-6": "PaCO2", "11556-8": "PaO2", "20564-1": "SaO2"}
 BLOOD_GAS_PANELS = frozenset({"24336-0", "24337-8", "24338-6", "24339-4"})
 
-LOINC = by_code({variable.name: variable.loinc for variable in VARIABLES}) | by_code(
-    {
-        BLOOD_PRESSURE: "85354-9 55284-4 35094-2",
-        "BUN": "22664-7 72903-8 3091-6 20977-5",  # urea
-        **dict(zip(GCS_PARTS, ("9267-6", "9270-0", "9268-4"), strict=True)),
-    }
+LOINC = (
+    by_code({variable.name: variable.loinc for variable in VARIABLES})
+    | by_code(
+        {
+            BLOOD_PRESSURE: "85354-9 55284-4 35094-2",
+            "BUN": "22664-7 72903-8 3091-6 20977-5",  # urea
+            "ComfortCare": " ".join(CODE_STATUS[1:]),
+            **dict(zip(GCS_PARTS, ("9267-6", "9270-0", "9268-4"), strict=True)),
+        }
+    )
 )
 MDC = by_code({variable.name: variable.mdc for variable in VARIABLES}) | by_code(
     {IGNORE: "150016 150020 150032 150036 150300"}  # each heads three pressures
@@ -76,6 +86,8 @@ SNOMED = by_code({variable.name: variable.snomed for variable in VARIABLES}) | b
         BLOOD_PRESSURE: "75367002 163020007 386534000 386536003 364090009 386532001 386533006"
         " 723237002 251076008 163033001 163034007 163035008",
         "OnOxygen": f"{ROOM_AIR} {_OXYGEN_SCORE}",
+        "ComfortCare": " ".join([*COMFORT_CARE, CODE_STATUS[0]]),
+        "Ventilated": " ".join(VENTILATION),
         **dict(zip(GCS_PARTS, ("281395000", "281397008", "281396004"), strict=True)),
     }
 )
@@ -223,10 +235,11 @@ ANSWERS = {
     ),
     **dict.fromkeys(("Antibiotic", "BloodCulture", "Culture"), _scale(0, _NO, _YES)),
     "Vasopressor": _scale(0, f"{_NO},off,stopped", f"{_YES},on,started"),
-    "Ventilated": _scale(0, f"{_NO},off,extubated", f"{_YES},on,intubated"),
-    "ComfortCare": _scale(0, _NO, _YES),
+    "Ventilated": _scale(0, f"{_NO},off,extubated", f"{_YES},on,intubated,{','.join(VENTILATION)}"),
+    "ComfortCare": _scale(0, f"{_NO},0,0.0", f"{_YES},1,1.0"),
     "O2Flow": _scale(0, _AIR),
     "FiO2": dict.fromkeys(_scale(0, _AIR), 0.21),
     ROOM_AIR: _scale(0, f"{_YES},1,1.0,{_AIR}", f"{_NO},0,0.0"),
     _OXYGEN_SCORE: _scale(0, "0,0.0", "2,2.0"),
 }
+OWN_SCALES = frozenset({ROOM_AIR, _OXYGEN_SCORE, *CODE_STATUS})  # a number under these is no value

@@ -12,12 +12,14 @@ from bridge.fhir.resources import KINDS, Content, Encounter, Identifier, Patient
 from bridge.hl7.subjects import MAX_IDS, PRIVATE_NUMBERS, RECORD_NUMBERS
 from bridge.site import Sender
 from chart.errors import ParseIssue, UnusableError
+from chart.messages import MAX_TEXT_LENGTH
 
 MAX_ENTRIES = 50_000
 MAX_DEPTH = 8
 MAX_REFERENCE_LENGTH = 1000
-DELETABLE = ("Observation", "Encounter")
-NOT_DELETABLE = "only an Observation or an Encounter can be deleted, and only by its id"
+_ONLY_DESCRIBE = ("Patient", "Location", "Medication", "DiagnosticReport")
+DELETABLE = tuple(kind for kind in KINDS if kind not in _ONLY_DESCRIBE)
+NOT_DELETABLE = "only a visit, a result or a record of care can be deleted, and only by its id"
 
 _NO_RESOURCE = "the bridge fetches nothing: have the Subscription send full resources"
 _RESTFUL = re.compile(r"(?:(.+)/)?([A-Z][A-Za-z]+)/([^/?]+)")
@@ -171,6 +173,18 @@ class Entries:
 
     def logical(self, kind: str, resource_id: str, base: str) -> Id:
         return Id(resource_id[:MAX_REFERENCE_LENGTH], self._scope + kind, base, logical=True)
+
+    def key(self, kind: str, name: str) -> str:
+        """The id under which a resource's observations are sent, and can be amended."""
+        return str(self.logical(kind, name, ""))[-MAX_TEXT_LENGTH:]
+
+    def key_of(self, entry: Entry) -> str | None:
+        owner = entry.container
+        if entry.id and (owner is None or owner.id):
+            return self.key(entry.kind, f"{owner.id}#{entry.id}" if owner else entry.id)
+        if entry.content and (listed := entry.content.identifier) and listed[0].value:
+            return self.key(entry.kind, f"{listed[0].system}|{listed[0].value}")
+        return None
 
     def named_by(
         self, reference: Reference | None, kind: str, source: Entry, quiet: bool = False

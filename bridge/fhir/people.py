@@ -127,7 +127,7 @@ def _patient_class(encounter: Encounter, sender: Sender) -> PatientClass | None:
         return found
     # Epic calls the class of every hospital visit Admission, and gives the real one as a type.
     types = {sender.patient_class(each.texts) for each in encounter.type[:MAX_CODINGS]}
-    order: tuple[PatientClass, ...] = ("inpatient", "emergency", "other")
+    order: tuple[PatientClass, ...] = ("inpatient", "emergency", "outpatient", "other")
     if found := next((each for each in order if each in types), None):
         return found
     if (stated.display or "").lower() == "admission":

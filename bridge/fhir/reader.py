@@ -4,9 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from bridge.facts import ParsedMessage, Results, Subject, VisitUpdate
+from bridge.fhir.care import CareReader
 from bridge.fhir.entries import Entries, Entry
 from bridge.fhir.people import read_encounter, read_patient
-from bridge.fhir.resources import Encounter, Patient, ResultResource
+from bridge.fhir.resources import (
+    CareRecord,
+    Encounter,
+    MedicationAdministration,
+    Patient,
+    ResultResource,
+    Specimen,
+)
 from bridge.fhir.results import ResultReader
 from bridge.site import Site
 from bridge.times import Clock
@@ -36,11 +44,19 @@ def read_resources(
             entries.add(resource, where, method)
     clock = Clock(sender.time_zone, received_ms, parsed.issues)
     results = ResultReader(entries, sender.interpreter, clock, received_ms, parsed)
+    care = CareReader(entries, sender.interpreter, clock, parsed)
     for entry in sorted(entries.all, key=_turn):
         content = entry.content
         try:
             if isinstance(content, ResultResource):
-                results.read(entry, content)
+                if not care.result(entry, content) or entry.kind == "DiagnosticReport":
+                    results.read(entry, content)
+            elif isinstance(content, MedicationAdministration):
+                care.administration(entry, content)
+            elif isinstance(content, CareRecord):
+                care.record(entry, content)
+            elif isinstance(content, Specimen):
+                care.specimen(entry, content)
             elif isinstance(content, Patient):
                 parsed.facts += read_patient(entries, entry, content, received_ms)
             elif isinstance(content, Encounter):
@@ -52,8 +68,10 @@ def read_resources(
                 parsed.facts.append(
                     VisitUpdate(gone, "cancel", received_ms, None, where=entry.where)
                 )
-            elif content is None:
+            elif content is None and entry.kind == "Observation":
                 results.retract(entry, Subject())
+            elif content is None:
+                care.retract(entry)
         except UnusableError as error:
             parsed.issues.append(ParseIssue("lost", error.reason, str(error), "", entry.where))
     results.finish()
@@ -66,6 +84,6 @@ def _turn(entry: Entry) -> tuple[int, str, str]:
     content, start, updated = entry.content, "", ""
     if isinstance(content, Encounter):
         start = (content.period and content.period.start) or ""
-    if isinstance(content, Encounter | Patient | ResultResource) and content.meta:
+    if content and content.meta:
         updated = content.meta.last_updated or ""
     return _READING_ORDER.get(entry.kind, 2), start, updated

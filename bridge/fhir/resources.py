@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from chart import terminology
 from chart.errors import UnusableError
 
 MAX_CODINGS = 16
@@ -35,6 +36,21 @@ class Concept(_Element):
         return tuple(text[:200] for text in (*coded, self.text) if text)
 
 
+def codings_of(concept: Concept | None) -> tuple[terminology.Coding, ...]:
+    """Its codings, and then its text as the name of one more. A text alone stands as a code."""
+    if concept is None:
+        return ()
+    make, text = terminology.Coding, (concept.text or "")[:200]
+    codings = [
+        make((each.code or "").strip()[:200], (each.system or "")[:200], (each.display or "")[:200])
+        for each in concept.coding[:MAX_CODINGS]
+        if each.code or each.display
+    ]
+    if text and not (codings and text == codings[0].display):
+        codings.append(make("" if any(each.code for each in codings) else text, "", text))
+    return tuple(codings)
+
+
 class Identifier(_Element):
     use: str | None = None
     type: Concept | None = None
@@ -58,6 +74,10 @@ class Quantity(_Element):
     comparator: str | None = None
     unit: str | None = None
     code: str | None = None
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        return tuple(unit[:100] for unit in (self.code, self.unit) if unit)
 
 
 class Meta(_Element):
@@ -140,12 +160,104 @@ class Patient(Resource):
 
 class Collection(_Element):
     collected_date_time: str | None = None
+    collected_period: Period | None = None
     body_site: Concept | None = None
 
 
-class Specimen(Resource):
+class Container(_Element):
     type: Concept | None = None
+
+
+class Specimen(Resource):
+    status: str | None = None
+    type: Concept | None = None
+    subject: Reference | None = None
+    request: list[Reference] = []
     collection: Collection | None = None
+    container: list[Container] = []
+
+    @property
+    def collected(self) -> str | None:
+        collection = self.collection or Collection()
+        return collection.collected_date_time or (collection.collected_period or Period()).start
+
+
+class Ingredient(_Element):
+    item_codeable_concept: Concept | None = None
+    item_reference: Reference | None = None
+
+
+class Medication(Resource):
+    code: Concept | None = None
+    form: Concept | None = None
+    ingredient: list[Ingredient] = []
+
+
+class Ratio(_Element):
+    numerator: Quantity | None = None
+    denominator: Quantity | None = None
+
+
+class Dosage(_Element):
+    route: Concept | None = None
+    dose: Quantity | None = None
+    rate_quantity: Quantity | None = None
+    rate_ratio: Ratio | None = None
+
+
+class MedicationAdministration(Resource):
+    status: str | None = None
+    medication_codeable_concept: Concept | None = None
+    medication_reference: Reference | None = None
+    subject: Reference | None = None
+    context: Reference | None = None
+    encounter: Reference | None = None  # its name after R4
+    effective_date_time: str | None = None
+    effective_period: Period | None = None
+    dosage: Dosage | None = None
+
+
+class Provision(_Element):
+    type: str | None = None
+    period: Period | None = None
+    code: list[Concept] = []
+
+
+class CareRecord(Resource):
+    """A ServiceRequest, a Procedure, a Consent or a Flag. Each has its own names for one thing."""
+
+    status: str | None = None
+    intent: str | None = None
+    do_not_perform: bool | None = None
+    code: Concept | None = None
+    category: Concept | list[Concept] | None = None
+    provision: Provision | None = None
+    subject: Reference | None = None
+    patient: Reference | None = None
+    encounter: Reference | None = None
+    specimen: list[Reference] = []
+    occurrence_date_time: str | None = None
+    occurrence_period: Period | None = None
+    performed_date_time: str | None = None
+    performed_period: Period | None = None
+    period: Period | None = None
+    authored_on: str | None = None
+    date_time: str | None = None
+
+    @property
+    def codings(self) -> tuple[terminology.Coding, ...]:
+        """What it is about. A Consent has no code, but a provision or else a category."""
+        concepts = [self.code] if self.code else (self.provision or Provision()).code
+        if not concepts and isinstance(self.category, list):
+            concepts = self.category
+        return tuple(coding for each in concepts[:MAX_CODINGS] for coding in codings_of(each))
+
+    @property
+    def span(self) -> Period:
+        stated = self.occurrence_period or self.performed_period or self.period
+        period = stated or (self.provision and self.provision.period) or Period()
+        instant = self.occurrence_date_time or self.performed_date_time
+        return Period(period.start or instant or self.authored_on or self.date_time, period.end)
 
 
 class Location(Resource):
@@ -154,7 +266,16 @@ class Location(Resource):
     part_of: Reference | None = None
 
 
-Content = ResultResource | Encounter | Patient | Specimen | Location
+Content = (
+    ResultResource
+    | Encounter
+    | Patient
+    | Specimen
+    | Location
+    | Medication
+    | MedicationAdministration
+    | CareRecord
+)
 KINDS: dict[str, type[Content]] = {
     "Observation": ResultResource,
     "DiagnosticReport": ResultResource,
@@ -162,6 +283,9 @@ KINDS: dict[str, type[Content]] = {
     "Patient": Patient,
     "Specimen": Specimen,
     "Location": Location,
+    "Medication": Medication,
+    "MedicationAdministration": MedicationAdministration,
+    **dict.fromkeys(("ServiceRequest", "Procedure", "Consent", "Flag"), CareRecord),
 }
 
 _decode = msgspec.json.Decoder(float_hook=float).decode

@@ -10,10 +10,10 @@ from bridge.fhir.people import subject_of
 from bridge.fhir.resources import (
     MAX_CODINGS,
     Component,
-    Concept,
     Reference,
     ResultResource,
     Specimen,
+    codings_of,
 )
 from bridge.observations import observe, oxygen_finding, reconcile_results
 from bridge.times import Clock
@@ -22,7 +22,7 @@ from chart.clock import to_datetime
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
 from chart.meaning import Context, Meaning
-from chart.messages import MAX_TEXT_LENGTH, Observation
+from chart.messages import Observation
 from chart.reading import Interpreter, is_blood_gas
 from chart.terminology import Coding
 
@@ -160,14 +160,14 @@ class ResultReader:
         heading = bool(result.component or result.has_member) and not _has_value(result)
         title: tuple[Coding, ...] = ()
         if heading:
-            whole = self._interpreter.meaning(codings := _codings(result.code), context)
+            whole = self._interpreter.meaning(codings := codings_of(result.code), context)
             if isinstance(whole, ParseIssue) and whole.reason == "other_measurement":
                 self._parsed.issues.append(whole._replace(where=where))  # so are all its parts
                 return
             # Its name can rule out its parts too, as "pulmonary artery pressure" does.
             title = tuple(Coding("", "", each.display) for each in codings)
         for part in result.component if heading else [result, *result.component]:
-            meaning = self._interpreter.meaning(_codings(part.code) + title, context)
+            meaning = self._interpreter.meaning(codings_of(part.code) + title, context)
             if isinstance(meaning, ParseIssue) and part.value_codeable_concept:
                 meaning = oxygen_finding(meaning, part.value_codeable_concept.codes)
             if isinstance(meaning, Meaning):
@@ -184,15 +184,8 @@ class ResultReader:
         return any(patient.isdisjoint(ids) for ids in named)
 
     def _version(self, entry: Entry, preliminary: bool, replaces: bool) -> ResultVersion | None:
-        owner = entry.container
-        if entry.id and (owner is None or owner.id):
-            name = f"{owner.id}#{entry.id}" if owner else entry.id
-        elif entry.content and entry.content.identifier and entry.content.identifier[0].value:
-            name = f"{entry.content.identifier[0].system}|{entry.content.identifier[0].value}"
-        else:
-            return None
-        key = str(self._entries.logical("Observation", name, ""))[-MAX_TEXT_LENGTH:]
-        return ResultVersion(key, key, preliminary, replaces)
+        key = self._entries.key_of(entry)
+        return ResultVersion(key, key, preliminary, replaces) if key else None
 
     def _subject(self, lineage: _Lineage) -> Subject:
         patient = next((held.subject for _, held in lineage if held.subject), None)
@@ -208,7 +201,7 @@ class ResultReader:
         return None
 
     def _time(self, lineage: _Lineage, specimen: Specimen | None) -> int:
-        drawn = specimen and specimen.collection and specimen.collection.collected_date_time
+        drawn = specimen and specimen.collected
         stated = [text for text in (*(held.effective for _, held in lineage), drawn) if text]
         issued = [held.issued for _, held in lineage if held.issued]
         if not stated and not issued:
@@ -253,7 +246,7 @@ class ResultReader:
         names: dict[object, set[str]] = defaultdict(set)
         for lineage in filter(None, map(self._lineage, self._entries.all)):
             result = lineage[0][1]
-            codings = (_codings(part.code) for part in (result, *result.component))
+            codings = (codings_of(part.code) for part in (result, *result.component))
             names[_moment(lineage)] |= self._interpreter.names(codings)
         return names
 
@@ -262,21 +255,6 @@ def _moment(lineage: _Lineage) -> tuple[str, str | None]:
     who = next((r for _, held in lineage if (r := held.subject or held.encounter)), Reference())
     time = next((held.effective for _, held in lineage if held.effective), None)
     return who.reference or repr(who.identifier), time
-
-
-def _codings(concept: Concept | None) -> tuple[Coding, ...]:
-    if concept is None:
-        return ()
-    codings = tuple(
-        Coding(each.code.strip()[:200], (each.system or "")[:200], (each.display or "")[:60])
-        for each in concept.coding[:MAX_CODINGS]
-        if each.code
-    )
-    if not concept.text or (codings and concept.text[:60] == codings[0].display):
-        return codings
-    return (
-        (*codings, Coding("", "", concept.text[:60])) if codings else (Coding(concept.text[:200]),)
-    )
 
 
 def _has_value(part: Component) -> bool:
@@ -289,15 +267,16 @@ def _value(part: Component, meaning: Meaning) -> tuple[str, tuple[str, ...]]:
     if part.data_absent_reason:
         return "", ()
     if (quantity := part.value_quantity) and quantity.value is not None:
-        units = tuple(unit[:100] for unit in (quantity.code, quantity.unit) if unit)
-        return f"{quantity.comparator or ''}{quantity.value}", units
+        return f"{quantity.comparator or ''}{quantity.value}", quantity.units
     if concept := part.value_codeable_concept:
+        if meaning.target.name == "ComfortCare":
+            return " | ".join(concept.texts), ()
         texts = sorted(concept.texts, key=str.isdigit)  # a local number need not be on our scale
         known = (text for text in texts if terms.answer_key(text) in meaning.answers)
         return next(known, concept.text or "a concept"), ()
     if part.value_boolean is not None:
         return str(part.value_boolean), ()
-    if meaning.coding.code in (terms.ON_OXYGEN, terms.ROOM_AIR) and not _has_value(part):
+    if meaning.coding.code in terms.FINDINGS and not _has_value(part):
         return meaning.coding.code, ()  # the finding is its own value
     if part.value_integer is not None:
         return str(part.value_integer), ()

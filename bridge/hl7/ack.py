@@ -22,6 +22,8 @@ _CONDITIONS = {
     "unknown_unit": "103^Table value not found",
     "unknown_specimen": "103^Table value not found",
     "unknown_body_site": "103^Table value not found",
+    "unknown_route": "103^Table value not found",
+    "no_time": "101^Required field missing",
     "bad_status": "103^Table value not found",
     "no_type": "101^Required field missing",
     "unsupported_processing": "202^Unsupported processing id",

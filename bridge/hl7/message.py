@@ -15,7 +15,8 @@ MAX_FIELD_LENGTH = 2000  # of a field that is read; documents in others may be o
 
 Segment = list[str]  # indexed by field number, and long enough for every field that is read
 
-_READ = frozenset({"MSH", "EVN", "PID", "MRG", "PV1", "PV2", "ORC", "OBR", "OBX", "SPM"})
+PHARMACY = frozenset({"ORC", "RXA", "RXC", "RXR"})
+_READ = PHARMACY | {"MSH", "EVN", "PID", "MRG", "PV1", "PV2", "TQ1", "OBR", "OBX", "SPM"}
 _FIELDS = LAST_FIELD + 1
 _PADDING = [""] * _FIELDS
 ABSENT: Segment = _PADDING
@@ -68,7 +69,7 @@ def parse(raw: bytes, site: Site, encoding: str | None = None) -> Message:
     lines = text.split("\r", MAX_SEGMENTS)
     if len(lines) > MAX_SEGMENTS:
         raise UnusableError("too_large", f"a message may have {MAX_SEGMENTS} segments at most")
-    segments, wanted = [], _wanted(sender.positions)
+    segments, wanted = [], _wanted(sender.positions, sender.feed.code_status)
     for line in lines[1:]:
         line = line.strip()
         if line[:3] in wanted:
@@ -82,8 +83,8 @@ def parse(raw: bytes, site: Site, encoding: str | None = None) -> Message:
 
 
 @lru_cache(maxsize=256)
-def _wanted(positions: tuple[Position, ...]) -> frozenset[str]:
-    return _READ | {name for name, _, _ in positions if name}
+def _wanted(positions: tuple[Position, ...], *more: Position) -> frozenset[str]:
+    return _READ | {name for name, _, _ in (*positions, *more) if name}
 
 
 def split_messages(file: IO[bytes]) -> Iterator[bytes]:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from bridge.hl7.message import Segment, components, first, text_of
+from bridge.hl7.message import ABSENT, Segment, components, first, text_of
 from chart import terminology as terms
 from chart.meaning import Context
 from chart.reading import BLOOD_GAS, VITAL_SIGNS, Interpreter
 from chart.terminology import Coding
 
+CANCELLED = frozenset({"CA", "CR", "OC"})  # order controls
+_ENDED = CANCELLED | {"DC", "DR", "OD", "HD", "OH", "HR", "RP", "RU", "RQ", "ER", "CM"}
 _LABORATORY_SECTIONS = frozenset({"BG", "CH", "HM", "LAB"})
 _NOT_A_PATIENT = frozenset("CQ")  # the roles of a calibrator and of a control
 
@@ -21,6 +23,17 @@ class Order:
     obr: Segment
     spm: Segment
     results: list[tuple[int, Segment]] = field(default_factory=list)
+    tq1: Segment = field(default_factory=lambda: ABSENT)
+
+    @property
+    def states(self) -> set[str]:
+        """Its order control and its order status."""
+        return {first(self.orc[1]).upper(), first(self.orc[5]).upper()}
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it was cancelled, discontinued, held, replaced or completed."""
+        return not _ENDED.isdisjoint(self.states)
 
 
 def inherit_from_headings(order: Order) -> None:
@@ -51,7 +64,7 @@ def _path(obx: Segment) -> tuple[str, ...]:
 
 
 def context_of(order: Order, interpreter: Interpreter) -> Context:
-    specimen = _specimen(order, interpreter)
+    specimen = specimen_of(order, interpreter)
     names = interpreter.names(read_codings(obx[3]) for _, obx in order.results)
     laboratory = names.isdisjoint(VITAL_SIGNS) and bool(
         (specimen and interpreter.specimen(specimen) != "unknown")
@@ -62,7 +75,7 @@ def context_of(order: Order, interpreter: Interpreter) -> Context:
     return Context(laboratory, specimen)
 
 
-def _specimen(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
+def specimen_of(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
     """The codes and names of an order's specimen, and of its source where that says more."""
     kind, source, role = order.spm[4], order.spm[8], order.spm[11]
     if order.obr[15] and not kind:
@@ -92,4 +105,12 @@ def coded_texts(field: str) -> tuple[str, ...]:
 def read_codings(field: str) -> tuple[Coding, ...]:
     parts = [text_of(part) for part in components(field, 6)]
     codings = tuple(Coding(parts[at], parts[at + 2], parts[at + 1]) for at in (0, 3) if parts[at])
-    return codings or ((Coding(parts[1]),) if parts[1] else ())
+    return codings or ((Coding(parts[1], "", parts[1]),) if parts[1] else ())
+
+
+@lru_cache(maxsize=1024)
+def read_units(field: str) -> tuple[str, ...]:
+    code, name, _, other_code = map(text_of, components(field, 4))
+    if code.endswith("10") and name[:1].isdigit():  # 10^9/L, sent without escaping its caret
+        return (f"{code}^{name}",)
+    return tuple(unit for unit in (code, other_code, name) if unit)

@@ -1,4 +1,4 @@
-"""What an HL7 v2 message says: results, admissions, transfers, discharges and merges."""
+"""What an HL7 v2 message says: results, care, admissions, transfers, discharges and merges."""
 
 from dataclasses import dataclass, field
 
@@ -6,8 +6,10 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from bridge.facts import ParsedMessage, PatientUpdate, Results, Subject, VisitAction, VisitUpdate
-from bridge.hl7.message import ABSENT, Message, Segment, components, first, parse
-from bridge.hl7.orders import Order
+from bridge.hl7.doses import DoseReader
+from bridge.hl7.message import ABSENT, PHARMACY, Message, Segment, components, first, parse
+from bridge.hl7.orders import Order, coded_texts, read_codings
+from bridge.hl7.requests import RequestReader
 from bridge.hl7.results import OrderReader
 from bridge.hl7.subjects import read_ids, read_subject
 from bridge.site import Site
@@ -16,7 +18,10 @@ from chart.clock import to_datetime
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Status
 from chart.messages import Observation
+from chart.orders import means_comfort_care
 
+_ORDER_TYPES = ("ORM", "OML", "OMG")
+_TYPES = ("ADT", "ORU", "OUL", "RAS", *_ORDER_TYPES)
 _ACTIONS: dict[str, VisitAction] = {
     **dict.fromkeys(("A01", "A04"), "admit"),
     **dict.fromkeys(("A02", "A07", "A08", "A12", "A17", "A21", "A22"), "update"),
@@ -45,6 +50,7 @@ class _Patient:
 
     segments: dict[str, Segment]  # PID, PV1, MRG and the like, by name
     orders: list[Order] = field(default_factory=list)
+    pharmacy: list[Segment] = field(default_factory=list)
 
 
 def read_message(
@@ -57,8 +63,8 @@ def read_message(
     kind, event = (part.strip().upper() for part in components(header[9], 2))
     if not kind:
         raise UnusableError("no_type", "MSH-9 must give the message's type")
-    if kind not in ("ADT", "ORU", "OUL"):  # to refuse it would block a sender that retries
-        detail = "only ADT, ORU and OUL messages are read"
+    if kind not in _TYPES:  # to refuse it would block a sender that retries
+        detail = f"only {', '.join(_TYPES)} messages are read"
         parsed.issues.append(ParseIssue("skipped", "other_type", detail, kind[:3]))
         return parsed
     if first(header[11]).upper() not in ("P", ""):
@@ -85,15 +91,33 @@ def read_message(
             continue
         if not sender.feed.results_give_location:
             subject = replace(subject, ward=None, bed=None)
+        if kind == "RAS":
+            DoseReader(subject, message, clock, parsed).read(patient.pharmacy)
         for order in patient.orders:
-            OrderReader(order, subject, message, clock, parsed).read()
+            _read_order(order, kind, subject, message, clock, parsed)
     return parsed
+
+
+def _read_order(
+    order: Order, kind: str, subject: Subject, message: Message, clock: Clock, parsed: ParsedMessage
+) -> None:
+    interpreter, is_result = message.sender.interpreter, kind not in (*_ORDER_TYPES, "RAS")
+    if not is_result or interpreter.order(read_codings(order.obr[4])):
+        RequestReader(order, subject, message, clock, parsed).read(is_result)
+    if not is_result:  # the values quoted in an order are old, but for the code status that it sets
+        asked = ((number, obx, read_codings(obx[3])) for number, obx in order.results)
+        order.results = [(n, obx) for n, obx, c in asked if "ComfortCare" in interpreter.names([c])]
+        if order.has_ended:
+            order.results = []
+    if is_result or order.results:
+        OrderReader(order, subject, message, clock, parsed).read()
 
 
 def _group(segments: list[Segment], kind: str, event: str) -> tuple[Segment, list[_Patient]]:
     """The EVN segment, and the others under the patient and the order that they belong to."""
     evn = orc = spm = ABSENT
-    specimen_first = kind == "OUL" and event != "R24"
+    specimen_first = (kind == "OUL" and event != "R24") or event in ("O33", "O35")
+    is_order = kind in _ORDER_TYPES
     patient = _Patient({})
     patients, order, count = [patient], None, 0
     for segment in segments:
@@ -102,11 +126,19 @@ def _group(segments: list[Segment], kind: str, event: str) -> tuple[Segment, lis
             if order is None:
                 patient.orders.append(order := Order(ABSENT, ABSENT, spm))
             order.results.append((count := count + 1, segment))
+        elif kind == "RAS" and name in PHARMACY:
+            patient.pharmacy.append(segment)
+        elif is_order and name == "ORC":  # here an order may have no OBR
+            patient.orders.append(order := Order(segment, ABSENT, spm))
+        elif is_order and name == "OBR" and order and order.obr is ABSENT:
+            order.obr = segment
+        elif name == "TQ1" and order:
+            order.tq1 = segment
         elif name == "OBR":
             patient.orders.append(order := Order(orc, segment, spm))
             orc = ABSENT
         elif name == "PID":
-            if "PID" in patient.segments or patient.orders:
+            if "PID" in patient.segments or patient.orders or patient.pharmacy:
                 patients.append(patient := _Patient({}))
             patient.segments["PID"], order, orc, spm = segment, None, ABSENT, ABSENT
         elif name == "ORC":
@@ -179,6 +211,7 @@ class _Adt:
                 replaces=prior_visit or read_ids(mrg[3], sender),
                 from_outpatient=event == "A06",
                 reassigned=event in _REASSIGNMENTS,
+                comfort_care=self._comfort_care(),
                 where=where,
             )
         )
@@ -191,3 +224,12 @@ class _Adt:
             seen = Observation("Ambulance", by_ambulance, status=status, issued=issued)
             then = replace(subject, ward=None, bed=None)  # the place is that of now
             parsed.facts.append(Results(then, arrival_ms, [seen], [], where))
+
+    def _comfort_care(self) -> bool | None:
+        name, number, component = self.message.sender.feed.code_status
+        if not (stated := self.patient.segments.get(name, ABSENT)[number]):
+            return None
+        if component > 1:
+            stated = components(stated, component)[-1]
+        texts = [text for each in stated.split("~")[:8] for text in coded_texts(each)]
+        return means_comfort_care(self.message.sender, texts)

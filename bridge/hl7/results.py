@@ -1,10 +1,16 @@
 """The OBX segments of one patient, as results."""
 
-from functools import lru_cache
-
 from bridge.facts import Cancellation, ParsedMessage, Results, ResultVersion, Subject
 from bridge.hl7.message import Message, Segment, components, first, text_of
-from bridge.hl7.orders import Order, coded_texts, context_of, inherit_from_headings, read_codings
+from bridge.hl7.orders import (
+    CANCELLED,
+    Order,
+    coded_texts,
+    context_of,
+    inherit_from_headings,
+    read_codings,
+    read_units,
+)
 from bridge.observations import observe, oxygen_finding, reconcile_results
 from bridge.times import Clock
 from chart import terminology as terms
@@ -23,7 +29,6 @@ _STATUSES: dict[str, Status] = {
 _PRELIMINARY = frozenset("PRS")
 _WITHOUT_VALUE = frozenset("XIUNO")
 _UNTRUSTED_FLAGS = frozenset({"INV", "NAV", "QUES", "CAL", "TEST", "DEMO"})
-_CANCELLED_ORDER = frozenset({"CA", "CR", "OC"})
 _NOT_MEASURED = frozenset({"ED", "RP", "NA", "MA"})
 _CODED = frozenset({"CE", "CWE", "CNE"})
 _MESSAGE_TIME = ParseIssue("noted", "message_time", "a result with no time of its own took MSH-7")
@@ -42,7 +47,7 @@ class OrderReader:
 
     def read(self) -> None:
         order, issues = self._order, self._parsed.issues
-        if self._filler and (self._status == "X" or first(order.orc[1]) in _CANCELLED_ORDER):
+        if self._filler and (self._status == "X" or first(order.orc[1]) in CANCELLED):
             issued_ms, _ = self._issue_time("")
             time_ms = self._clock.try_read(self._time) or issued_ms or self._parsed.received_ms
             self._cancel(time_ms, self._filler, None, issued_ms)
@@ -90,7 +95,7 @@ class OrderReader:
         # A resend may have a new MSH-7, so that stands in only for an amendment's issue time.
         if issued_ms and (result.status != "final" or (is_stated and result_id)):
             result.issued = to_datetime(issued_ms)
-        value, units = _value(obx, meaning), _units(obx[6])
+        value, units = _value(obx, meaning), read_units(obx[6])
         if not (found := observe(self._interpreter, meaning, value, units, result, issues, where)):
             return
         if (results := self._by_time.get(time_ms)) is None:
@@ -140,16 +145,10 @@ def _identify(filler: str, meaning: Meaning, sub_id: str, time_ms: int) -> tuple
     return (result_id, True) if filler and not repeats else (f"{result_id}|{time_ms}", False)
 
 
-@lru_cache(maxsize=1024)
-def _units(field: str) -> tuple[str, ...]:
-    code, name, _, other_code = map(text_of, components(field, 4))
-    if code.endswith("10") and name[:1].isdigit():  # 10^9/L, sent without escaping its caret
-        return (f"{code}^{name}",)
-    return tuple(unit for unit in (code, other_code, name) if unit)
-
-
 def _value(obx: Segment, meaning: Meaning) -> str:
     value = obx[5].strip("~")
+    if meaning.target.name == "ComfortCare":
+        return " | ".join(text for each in value.split("~")[:8] for text in coded_texts(each))
     if "^" not in value or "~" in value:
         return text_of(value)
     parts = [text_of(part) for part in components(value, 4)]

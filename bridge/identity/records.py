@@ -10,6 +10,7 @@ from xxhash import xxh3_64_hexdigest
 
 from bridge.facts import Id, PatientClass
 from chart.events import Sex
+from chart.orders import OrderedCare
 
 FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 200
@@ -45,6 +46,8 @@ class Visit(Struct, array_like=True):
     last_sent: tuple[int | None, Sex | None, str | None] | None = None  # age, sex and patient
     class_ms: int | None = None  # when its patient class was last recorded
     emergency_ms: int | None = None  # of the newest `emergency` sent, until a `ward` follows it
+    outpatient_ms: int | None = None  # likewise, of the newest message that said outpatient
+    comfort_care: bool = False  # as its ADT messages last gave the code status
 
 
 class ResultRecord(Struct, array_like=True):
@@ -63,6 +66,7 @@ class OrderRecord(Struct, array_like=True):
     encounter_id: str = ""
     # By a result's id: the id that it was sent under, its issue time, and whether it is cancelled.
     results: dict[str, tuple[str, int | None, bool]] = {}
+    care: OrderedCare | None = None
 
 
 class PatientIndex(Struct, array_like=True):

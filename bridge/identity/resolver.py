@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from bridge.care import ending
 from bridge.facts import (
     Cancellation,
+    OrderUpdate,
     ParsedMessage,
     PatientUpdate,
     Results,
+    ResultVersion,
     Retraction,
     Subject,
     VisitUpdate,
@@ -25,7 +28,8 @@ from bridge.identity.versions import Versions
 from bridge.identity.visits import Event, Visits, is_older
 from chart.clock import DAY_MS, HOUR_MS, to_datetime
 from chart.errors import ParseIssue, UnusableError
-from chart.messages import MAX_TEXT_LENGTH, ObservationMessage
+from chart.messages import MAX_TEXT_LENGTH, Observation, ObservationMessage
+from chart.orders import CULTURES
 
 _PER_MESSAGE = 100  # observations: far enough below the worker's limits whatever their ids
 _LONG_STAY_MS = 7 * DAY_MS
@@ -44,6 +48,8 @@ def resolve(parsed: ParsedMessage, records: RecordCache) -> list[Event]:
                 resolver.patient_update(fact)
             elif isinstance(fact, Cancellation):
                 resolver.cancellation(fact)
+            elif isinstance(fact, OrderUpdate):
+                resolver.order_update(fact)
             else:
                 resolver.retraction(fact)
         except UnusableError as error:
@@ -77,10 +83,14 @@ class _Resolver:
             if time_ms >= known.last_ms + HOUR_MS:  # seldom, to spare the store a write each time
                 known.last_ms = time_ms
         # Results tell of an admission too, where no ADT message does.
-        admitted = subject.patient_class == "inpatient" and is_older(visit.emergency_ms, time_ms)
-        if admitted or visit.patient_class is None:
+        admitted = subject.patient_class == "inpatient" and (
+            is_older(visit.emergency_ms, time_ms) or visit.patient_class == "outpatient"
+        )
+        came_in = subject.patient_class == "emergency" and visit.patient_class == "outpatient"
+        if admitted or came_in or visit.patient_class is None:
             visit.patient_class = subject.patient_class
         patient_id = self._visits.send_update(stay, time_ms)
+        self._visits.settle_outpatient(stay, time_ms)
         observations = self._versions.follow(fact, stay) if fact.versions else fact.observations
         ward, bed = self._place(subject, visit, stay)
         for start in range(0, len(observations), _PER_MESSAGE):
@@ -124,12 +134,29 @@ class _Resolver:
             self._issues.append(ParseIssue("skipped", "unknown_result", detail, "", fact.where))
 
     def cancellation(self, fact: Cancellation) -> None:
-        patient = self._lookup.patient(fact.subject, fact.time_ms, trusted=False)
-        if visit := self._lookup.visit(fact.subject, patient, fact.time_ms):
+        if owner := self._owner_of_orders(fact.subject, fact.time_ms):
+            self._versions.cancel(fact, owner)
+
+    def order_update(self, fact: OrderUpdate) -> None:
+        subject, time_ms, key = fact.subject, fact.time_ms, fact.order
+        if fact.event == "placed":
+            stay = self._records.survivor(self._visit_for_results(subject, time_ms))
+            self._versions.remember(key, fact.care, stay)
+            return
+        owner = self._owner_of_orders(subject, time_ms)
+        care = self._versions.recall(key, owner) if owner else None
+        if care and care.kind in CULTURES and fact.event == "collected":
+            taken = Observation(care.kind, 1.0, id=key, text=care.text)
+            self.results(Results(subject, time_ms, [taken], [ResultVersion(key, key)]))
+        elif care and care.kind == "ComfortCare" and fact.event == "ended":
+            self.results(Results(subject, time_ms, [ending(care.kind)]))
+
+    def _owner_of_orders(self, subject: Subject, time_ms: int) -> str | None:
+        patient = self._lookup.patient(subject, time_ms, trusted=False)
+        if visit := self._lookup.visit(subject, patient, time_ms):
             stay = self._records.survivor(visit)
-            self._versions.cancel(fact, stay.patient or stay.encounter_id)
-        elif patient:
-            self._versions.cancel(fact, patient.patient_id)
+            return stay.patient or stay.encounter_id
+        return patient.patient_id if patient else None
 
     def visit_update(self, fact: VisitUpdate) -> None:
         subject = fact.subject
@@ -142,7 +169,10 @@ class _Resolver:
         visit.last_ms = max(visit.last_ms, fact.time_ms)
         resent = visit.patient_class == "inpatient" and fact.action == "admit"
         if subject.patient_class and not (resent or is_older(fact.recorded_ms, visit.class_ms)):
-            visit.patient_class = subject.patient_class
+            # One who is kept for observation after an emergency is an outpatient only on the bill.
+            kept = visit.patient_class in ("emergency", "other")
+            in_name_only = kept and subject.patient_class == "outpatient"
+            visit.patient_class = "other" if in_name_only else subject.patient_class
             visit.class_ms = min(fact.recorded_ms or 0, self._received_ms) or visit.class_ms
         if fact.start_ms is not None and not visit.members:
             visit.start_ms = fact.start_ms
@@ -156,6 +186,8 @@ class _Resolver:
         if action:
             self._visits.send_update(stay, time_ms, action, *place)
         self._visits.leave_emergency(stay, time_ms)
+        self._visits.settle_outpatient(stay, time_ms)
+        self._follow_code_status(fact, stay)
         if fact.ends_next:
             return
         count = len(self.events)
@@ -166,6 +198,17 @@ class _Resolver:
         outranked = any(place) and (had_news or len(self.events) > count)
         if action == "admit" and told_ms > time_ms + (0 if outranked else _LONG_STAY_MS):
             self._visits.send_update(stay, told_ms, "update", *place)
+
+    def _follow_code_status(self, fact: VisitUpdate, stay: Visit) -> None:
+        """Every ADT message repeats it. Only a change is news, or it would overrule an order."""
+        if fact.comfort_care is None or fact.comfort_care == stay.comfort_care:
+            return
+        stay.comfort_care = fact.comfort_care
+        seen = Observation("ComfortCare", 1.0) if fact.comfort_care else ending("ComfortCare")
+        time = to_datetime(fact.recorded_ms or fact.time_ms)
+        self.events.append(
+            ObservationMessage(encounter_id=stay.encounter_id, time=time, observations=[seen])
+        )
 
     def _visit_for_update(self, fact: VisitUpdate, patient: Patient | None) -> Visit | None:
         subject, time_ms = fact.subject, fact.time_ms

@@ -9,6 +9,7 @@ from bridge.identity.records import OrderRecord, RecordCache, ResultRecord, Visi
 from bridge.identity.visits import Event, is_older
 from chart.clock import to_datetime
 from chart.messages import Observation, ObservationMessage
+from chart.orders import OrderedCare
 
 _MAX_ORDER_RESULTS = 200
 
@@ -77,13 +78,27 @@ class Versions:
         order = self._records.get(OrderRecord, f"{owner}|{fact.order}")
         if not (order and (stay := self._stay(order.encounter_id))):
             return
-        struck = []
+        struck, wanted = [], fact.observation_id
+        if fact.moved and wanted not in order.results:
+            live = {
+                name.removesuffix("#end") for name, sent in order.results.items() if not sent[2]
+            }
+            wanted = None if len(live) == 1 else wanted
         for name, (sent_as, issued_ms, _) in order.results.items():
-            if fact.observation_id in (None, name) and not is_older(fact.issued_ms, issued_ms):
+            if wanted in (None, name) and not is_older(fact.issued_ms, issued_ms):
                 order.results[name] = sent_as, fact.issued_ms, True
                 struck.append(sent_as)
         if struck:
             self.send_retraction(stay, fact.time_ms, struck)
+
+    def remember(self, order: str, care: OrderedCare | None, stay: Visit) -> None:
+        key = f"{stay.patient or stay.encounter_id}|{order}"
+        record = self._records.get(OrderRecord, key) or self._records.put(key, OrderRecord())
+        record.encounter_id, record.care = stay.encounter_id, care
+
+    def recall(self, order: str, owner: str) -> OrderedCare | None:
+        record = self._records.get(OrderRecord, f"{owner}|{order}")
+        return record.care if record else None
 
     def retract_if_known(self, version: ResultVersion) -> bool:
         before = self._records.get(ResultRecord, version.key)

@@ -15,7 +15,7 @@ AFTER_DISCHARGE_MS = 2 * HOUR_MS  # discharge times are often backdated
 ADMISSION_GAP_MS = 12 * HOUR_MS  # from leaving the emergency department to reaching a ward
 SAME_STAY_MS = 2 * DAY_MS  # a visit with no news for longer is not taken to run into the next
 _MAX_HASHES = 16
-_RANKS = {"inpatient": 2, "emergency": 2, None: 1, "other": 1, "planned": 0}
+_RANKS = {"inpatient": 2, "emergency": 2, None: 1, "other": 1, "outpatient": 1, "planned": 0}
 
 
 class Visits:
@@ -98,6 +98,9 @@ class Visits:
         if source.emergency_ms is not None:
             target.emergency_ms = max(source.emergency_ms, target.emergency_ms or 0)
             self.leave_emergency(target, time_ms)
+        if source.outpatient_ms is not None:
+            target.outpatient_ms = max(source.outpatient_ms, target.outpatient_ms or 0)
+        self.settle_outpatient(target, time_ms)
 
     def care_setting(self, stay: Visit, time_ms: int) -> CareSetting | None:
         """The setting for an event of this time.
@@ -120,6 +123,31 @@ class Visits:
         if stay.emergency_ms is not None and _has_left_emergency(stay):
             time_ms = max(min(time_ms, self._received_ms), stay.emergency_ms + 1)
             self.send_update(stay, time_ms, "update")
+
+    def _is_outpatient(self, stay: Visit) -> bool | None:
+        """Nobody is paged for an outpatient, so a visit of the stay with a bed rules it out."""
+        if stay.patient_class == "outpatient" and stay.members:
+            members = (self._records.get(Visit, name) for name in stay.members)
+            return not any(member and _in_a_bed(member) for member in members)
+        if stay.patient_class in (None, "other", "planned") and stay.outpatient_ms is None:
+            return None
+        return stay.patient_class == "outpatient"
+
+    def settle_outpatient(self, stay: Visit, time_ms: int) -> None:
+        """Tell the worker of a change, after the last word: the newest by time stands."""
+        if stay.outpatient_ms is None and stay.patient_class != "outpatient":
+            return
+        if self._is_outpatient(stay) != (stay.outpatient_ms is not None):
+            time_ms = max(min(time_ms, self._received_ms), (stay.outpatient_ms or 0) + 1)
+            self.send_update(stay, time_ms, "update")
+
+    def _note_outpatient(self, stay: Visit, time_ms: int) -> bool | None:
+        if outpatient := self._is_outpatient(stay):
+            if time_ms <= self._received_ms + MAX_AHEAD_MS:
+                stay.outpatient_ms = max(time_ms, stay.outpatient_ms or time_ms)
+        elif is_older(stay.outpatient_ms, time_ms):
+            stay.outpatient_ms = None
+        return outpatient
 
     def merge_patients(self, source: Patient, target: Patient, time_ms: int) -> None:
         """One person had two records. If both are in hospital now, so are the two visits one."""
@@ -182,7 +210,7 @@ class Visits:
         if visit.patient_class == "inpatient":
             return False
         return any(other.patient_class == "inpatient" for other in others) or (
-            visit is not stay and stay in others and visit.patient_class == "other"
+            visit is not stay and stay in others and visit.patient_class in ("outpatient", "other")
         )
 
     def send_update(
@@ -214,6 +242,7 @@ class Visits:
                     ward=ward,
                     bed=bed,
                     setting=self.care_setting(visit, time_ms),
+                    outpatient=self._note_outpatient(visit, time_ms),
                 )
             )
             told_age = age
@@ -234,7 +263,7 @@ def is_older(time_ms: int | None, than_ms: int | None) -> bool:
 
 
 def _has_left_emergency(visit: Visit) -> bool:
-    return visit.patient_class in ("inpatient", "other")
+    return visit.patient_class in ("inpatient", "outpatient", "other")
 
 
 def _in_a_bed(visit: Visit) -> bool:

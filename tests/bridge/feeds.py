@@ -93,7 +93,7 @@ def encounter(name="e1", status="in-progress", setting="IMP", start="0800", end=
 
 
 def bundle(*resources, kind="collection"):
-    entries = [r if "resource" in r or "request" in r else {"resource": r} for r in resources]
+    entries = [{"resource": r} if "resourceType" in r else r for r in resources]
     return {"resourceType": "Bundle", "type": kind, "entry": entries}
 
 
@@ -159,3 +159,32 @@ class Feed:
 
 def send(*messages, **site):
     return Feed(**site).send(*messages)
+
+
+def rxa(drug, clock="1000", end=None, amount="1", unit="g", status="CP", **more):
+    times = {"f3": at(clock), "f4": at(end or clock)}
+    return segment("RXA", f1=0, f2=1, **times, f5=drug, f6=amount, f7=unit, f20=status, **more)
+
+
+def ras(*doses, route="IV", order="RX1", sent="2200"):
+    head = [msh("RAS^O17", at(sent)), pid(), pv1(), segment("ORC", f1="RE", f2=order)]
+    return "\r".join([*head, *doses, f"RXR|{route}"])
+
+
+def orm(name, *more, control="NW", clock="1000", order="O1", kind="ORM^O01", sent=None, **obr):
+    orc = segment("ORC", f1=control, f2=order, f9=at(clock))
+    detail = [segment("OBR", f2=order, f4=name, **obr)] if name else []
+    return "\r".join([msh(kind, at(sent or clock)), pid(), pv1(), orc, *detail, *more])
+
+
+def record(kind, name="r1", **fields):
+    """A FHIR resource about the tests' patient."""
+    return {"resourceType": kind, "id": name, "subject": {"reference": "Patient/p1"}} | fields
+
+
+def administration(drug, clock="1000", name="m1", route="47625008", dosage=None, **fields):
+    stated = {"status": "completed", "medicationCodeableConcept": {"text": drug}}
+    stated |= {"context": {"reference": "Encounter/e1"}}
+    stated |= {} if "effectivePeriod" in fields else {"effectiveDateTime": iso(clock)}
+    stated |= {"dosage": {"route": concept(route)} | (dosage or {})}
+    return record("MedicationAdministration", name, **stated | fields)

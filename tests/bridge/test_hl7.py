@@ -323,7 +323,7 @@ def test_a_message_that_cannot_be_used_is_refused_with_its_cause(message, reason
     assert refusal.value.reason == reason
 
 
-@pytest.mark.parametrize("kind", ["ORM^O01", "RAS^O17", "RDE^O11", "MDM^T02", "SIU^S12"])
+@pytest.mark.parametrize("kind", ["RGV^O15", "VXU^V04", "RDE^O11", "MDM^T02", "SIU^S12"])
 def test_a_type_that_is_not_wanted_is_counted_and_not_refused(kind):
     feed = send("\r".join([msh(kind), pid(), pv1(), obx(HR, 80)]))
     assert (feed.events, [(i.severity, i.item) for i in feed.issues]) == (

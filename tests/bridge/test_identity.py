@@ -31,6 +31,7 @@ def test_an_admission_gives_age_sex_and_place_and_nothing_private():
         "sex": "female",
         "ward": "ICU",
         "bed": "12-B",
+        "outpatient": False,
     }
     for private in ("Nightingale", "Flo", "Elm", "1950", "6789"):
         assert private not in json.dumps(feed.events)

@@ -51,7 +51,7 @@ def test_every_file_converts_to_events_that_the_worker_takes(test_data, zone):
         ("hl7v2/ms-LAB-ORU-*", "Hct=40.1 Hct=39.7", "g/l-1"),
         ("hl7v2/ms-LRI*", "Hct=41.0 WBC=105.6 Platelets=210.0 Neutrophils=58.0", "g/mL"),
         ("hl7v2/ms-ORU-R01-RMGEAD*", "", "1554-5"),
-        ("hl7v2/ms-ORU-R01-01*", "", "a link"),
+        ("hl7v2/ms-ORU-R01-01*", "Culture=1.0", "a link"),
         ("hl7v2/ipf-*MaximumRequest2*", "DBP=x MAP=100.0", "flagged"),
         ("hl7v2/ipf-*request2*", "HR=60.0 MAP=92.0 SBP=120.0 DBP=80.0 HR=60.0", "150045"),
         ("hl7v2/ipf-*thermometer*", "Temp=37.0", ""),

@@ -68,6 +68,33 @@ def test_an_admission_ends_it_once_however_it_is_dated(admission):
     assert (setting(feed), sent(feed).count("ward"), sent(feed)[-1]) == ("ward", 1, "ward")
 
 
+CLINIC = adt("A04", "0800", setting="O")
+
+
+@pytest.mark.parametrize(
+    ("messages", "outpatient"),
+    [
+        ([CLINIC, pulse("0900")], True),
+        ([pulse("0900", "O")], True),
+        ([encounter(setting="AMB")], True),
+        ([adt("A01", "0800"), adt("A07", "0900", setting="O")], True),
+        ([encounter(setting="LOCAL7")], False),
+        ([adt("A04", "0800", setting="U")], False),
+        ([adt("A01", "0800"), pulse("0900", "O")], False),
+        ([CLINIC, pulse("0900", "I")], False),
+        ([CLINIC, pulse("0700", "E")], False),
+        ([CLINIC, adt("A06", "0900")], False),
+        ([CLINIC, adt("A06", "0900", visit=V2)], False),
+        ([CLINIC, adt("A08", "1000", setting="O"), adt("A01", "1100", f44=at("0900"))], False),
+        ([ARRIVAL, adt("A08", "0900", setting="O"), adt("A02", "1000", setting="O")], False),
+        ([encounter(setting="AMB"), encounter(setting="IMP")], False),
+    ],
+)
+def test_only_a_visit_that_is_known_to_be_an_outpatient_one_is_marked(messages, outpatient):
+    ((state, _),) = send(*messages).stays().values()
+    assert bool(state.outpatient) == outpatient
+
+
 def test_a_result_with_a_mistyped_year_does_not_put_off_the_end_of_it():
     feed = send(ARRIVAL, oru(obx(HR, 80), time="20360310100000+0000"), adt("A06", "1200"))
     assert (feed.events[-1]["setting"], feed.events[-1]["time"]) == ("ward", iso("1200"))
