@@ -23,8 +23,9 @@ def value_and_text(
 ) -> tuple[str | float, str | None]:
     """A cell such as "ceftriaxone 2 g" is the text of an act, whose value is then 1."""
     if name in ACTS and isinstance(cell, str) and not _is_a_value(name, cell):
-        text = text or cell
-        cell = float(not _NOT_DONE.search(cell))
+        if _NOT_DONE.search(cell):
+            return 0, None
+        cell, text = 1, text or str(cell)
     if name not in NAMED or not text or text == cell or _is_a_value(name, text):
         return cell, None
     return cell, text[:MAX_TEXT_LENGTH]

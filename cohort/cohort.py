@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from chart.contribution import Outcome
+from chart.errors import UnusableError
 from chart.events import PLAIN, AdtEvent, Detail, Measurements
 from cohort.care import VOLUME_IDS
 from cohort.omissions import LeftOut
@@ -38,6 +40,8 @@ class Cohort:
     left_out: Sequence[LeftOut] = ()
     notes: Sequence[str] = ()
     unknown_codes: Sequence[tuple[str, int]] = ()  # the commonest, with their counts
+    # Of messages or an export: all that was sent, by stay. See cohort/history.py.
+    history: pl.DataFrame | None = None
 
     @property
     def labelled(self) -> bool:  # TRANSITION
@@ -46,8 +50,15 @@ class Cohort:
     @cached_property
     def first_events(self) -> NDArray[np.int64]:
         """Stay i has the events from first_events[i] up to first_events[i + 1]."""
-        stay = self.events["stay"].to_numpy()
-        return np.searchsorted(stay, np.arange(len(self.stays) + 1, dtype=stay.dtype))
+        return self._firsts(self.events)
+
+    def _firsts(self, rows: pl.DataFrame) -> NDArray[np.int64]:
+        return (
+            rows["stay"]
+            .search_sorted(pl.int_range(len(self.stays) + 1, dtype=pl.UInt32, eager=True))
+            .to_numpy()
+            .astype(np.int64)
+        )
 
     @cached_property
     def corrections(self) -> NDArray[np.int64]:
@@ -132,13 +143,26 @@ class Cohort:
         """The stays that a mask marks, numbered afresh."""
         return self.take(np.flatnonzero(np.asarray(wanted)))
 
+    def of_month(self, month: date, zone: str) -> "Cohort":
+        """The stays that began in it, so that each stay belongs to one month."""
+        start = self.stays["start_ms"].cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
+        wanted = (start.dt.year() == month.year) & (start.dt.month() == month.month)
+        if not wanted.any():
+            raise UnusableError("no_value", f"no stay began in {month:%Y-%m}")
+        return self.select(wanted)
+
     def take(self, stays: Indexes) -> "Cohort":
         """The stays with these numbers, which must ascend, numbered afresh."""
         rows, first_events = spans(self.first_events, stays)
         positions, offsets = spans(self.offsets, rows)
         numbers = np.arange(len(stays), dtype=np.uint32)
+        history = self.history
+        if history is not None:
+            sent, firsts = spans(self._firsts(history), stays)
+            history = history[sent].with_columns(stay=np.repeat(numbers, np.diff(firsts)))
         return replace(
             self,
+            history=history,
             stays=self.stays[stays].with_columns(stay=numbers),
             events=self.events[rows].with_columns(stay=np.repeat(numbers, np.diff(first_events))),
             entry_of=self.entry_of[positions],

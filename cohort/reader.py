@@ -1,6 +1,7 @@
 """Reads a cohort's tables, a chunk at a time, and has them assembled into a Cohort."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from cohort.assembly import Assembly
 from cohort.cells import as_name, as_text, is_filled
 from cohort.codes import Codes, fold
 from cohort.cohort import Cohort
+from cohort.history import of_stays
 from cohort.ids import read_ids
 from cohort.layout import Layout, Layouts
 from cohort.omissions import Omissions
@@ -67,7 +69,12 @@ class Reader:
             self._values.check_ranges()
         for table, layout in side_tables:
             self._read_facts(table, layout)
-        return self._assembly.finish(path.name, timed, hourly=is_physionet)
+        cohort = self._assembly.finish(path.name, timed, hourly=is_physionet)
+        # Events from other files, or visits that are cut anew, have no place in a history.
+        history = tables[0][0].sources[0].history if len(tables) == 1 else None
+        if history is None or self._options.gap_days:
+            return cohort
+        return replace(cohort, history=of_stays(history, cohort.stays, self._options.setting))
 
     def _find(self, path: Path) -> tuple[_Found, _Found]:
         """The cohort's tables, and those of the --stays and --onsets files."""

@@ -10,8 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal, cast
 
+import polars as pl
+
 from chart.errors import UnusableError
-from cohort import messages, workbook
+from cohort import history, messages, workbook
+from cohort.exported import HISTORY, ExportFolder
 from cohort.omissions import Omissions
 
 MAX_LINE_CHARACTERS = 1024 * 1024
@@ -30,15 +33,23 @@ _MARKS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """A file, or a sheet of one."""
 
     path: Path
     name: str
-    kind: Literal["text", "parquet", "messages"] = "text"
+    kind: Literal["text", "parquet", "history"] = "text"
     encoding: str = "utf-8"
     converted: bytes | None = None  # CSV, where the file itself is not
+    history: pl.DataFrame | None = None  # of messages or of an export
+    table: pl.DataFrame | None = None  # that history as a long table
+
+    def scan(self) -> pl.LazyFrame:
+        """Of a source that is not text."""
+        if self.table is not None:
+            return self.table.lazy()
+        return pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
@@ -66,6 +77,8 @@ def find_sources(
 ) -> list[Source]:
     if not path.exists():
         raise UnusableError("no_file", f"{path}: no such file or folder")
+    if export := ExportFolder.at(path):
+        return [_of_history(path, _exported_history(export), omissions)]
     files = _files_under(path, skip, omissions) if path.is_dir() else [path]
     sources, feeds = [], []
     for file in files:
@@ -84,11 +97,25 @@ def find_sources(
                     " `python -m bridge convert` first, and give its output",
                 )
     if feeds:  # together, since a message in one file may amend a result in another
-        table = messages.as_table(((feed.name, feed.lines()) for feed in feeds), omissions)
-        sources.append(Source(feeds[0].path, feeds[0].name, "messages", converted=table))
+        sent = messages.as_history(((feed.name, feed.lines()) for feed in feeds), omissions)
+        sources.append(_of_history(feeds[0].path, sent, omissions))
     if not sources:
         raise UnusableError("no_file", f"{path} holds no Parquet, CSV or PSV file, nor a workbook")
     return sources
+
+
+def _exported_history(export: ExportFolder) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(export.files(f"{HISTORY}-*.parquet"), glob=False)
+    except (pl.exceptions.PolarsError, ValueError):
+        raise UnusableError("bad_file", f"{export.path} has no history, or a damaged one") from None
+
+
+def _of_history(path: Path, rows: pl.DataFrame, omissions: Omissions) -> Source:
+    rows = history.by_stay(rows)
+    return Source(
+        path, path.name, "history", history=rows, table=history.as_cohort(rows, omissions)
+    )
 
 
 def _files_under(folder: Path, skip: Iterable[Path], omissions: Omissions) -> list[Path]:

@@ -83,7 +83,7 @@ class Table:
         """Where a ROW is, in words."""
         start, number = self._starts[bisect_right(self._starts, row, key=itemgetter(0)) - 1]
         source = self.sources[number]
-        if source.kind == "messages":  # whose lines are not the table's
+        if source.kind == "history":  # whose lines are not the table's
             return source.name
         noun = "line" if source.kind == "text" and source.converted is None else "row"
         return f"{source.name}, {noun} {row - start + self.header.line + 1}"
@@ -92,7 +92,7 @@ class Table:
 
     def _parquet_parts(self) -> Iterator[pl.LazyFrame]:
         for number, source in enumerate(self.sources):  # one by one, since their types often differ
-            frame = pl.scan_parquet(source.path, glob=False, hive_partitioning=False)
+            frame = source.scan()
             for start in range(0, frame.select(pl.len()).collect().item(), CHUNK_ROWS):
                 part = frame.slice(start, CHUNK_ROWS)
                 yield part.with_columns(pl.lit(number, pl.UInt32).alias(SOURCE))
@@ -219,9 +219,9 @@ _Line = tuple[int, tuple[str, ...], str]  # its score, its fields and its separa
 
 def _read_header(source: Source, read_line: Callable[[str], _Line]) -> Header:
     best: tuple[_Line, int] = ((0, (), ","), 0)
-    if source.kind == "parquet":
+    if source.kind != "text":
         try:
-            names = tuple(pl.scan_parquet(source.path, glob=False).collect_schema())
+            names = tuple(source.scan().collect_schema())
         except pl.exceptions.PolarsError:
             raise UnusableError("bad_file", f"{source.name} is damaged or cut short") from None
     else:
@@ -235,7 +235,7 @@ def _read_header(source: Source, read_line: Callable[[str], _Line]) -> Header:
         names = best[0][1]
     if len(names) > MAX_COLUMNS:
         raise UnusableError("too_large", f"{source.name} has over {MAX_COLUMNS:,} columns")
-    if source.kind == "parquet":
+    if source.kind != "text":
         return Header(names)
     return Header(_distinct(names), best[0][2], best[1])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from chart.antimicrobials import is_no_treatment
 from chart.codemap import GCS_PARTS, IGNORE
 from chart.errors import UnusableError
 from chart.events import Comparator
@@ -29,6 +30,7 @@ _ENOUGH_TO_JUDGE = 5
 # Ordinary values in these units pass the range check as those of the very ill.
 _EASILY_MISREAD = {"Bilirubin_total": "umol/L", "Bilirubin_direct": "umol/L", "Lactate": "mg/dL"}
 _EXTREME = 4
+_NO_DOSE = "its text says that it was no systemic dose of an antibiotic"
 
 Entry = tuple[int, float, Comparator | None, str | None]  # variable, value, comparator, text
 
@@ -106,6 +108,9 @@ class Values:
         unit = None if (unit or "").lower() in MISSING else unit
         source, entries, units = self._sources[code, unit], [], (unit or "",)
         cell, text = value_and_text(meaning.target.name, cell, text)
+        if meaning.target.name == "Antibiotic" and text and is_no_treatment(text):
+            self._omissions.add(count, "values", _NO_DOSE, table.locate(row))
+            return []
         for name, part in meaning.split(cell, units):
             try:
                 value, sign, _ = self._rules.measure(meaning, name, part, units, numbers.read)

@@ -12,6 +12,7 @@ from rich.table import Column, Table
 from alerts.record import Source
 from cohort.cohort import Cohort
 from cohort.whereabouts import SETTING
+from replay.alert_table import IS_PAGE
 from replay.evaluation.evaluation import Figures
 from replay.report import wording
 from replay.report.page import render
@@ -19,7 +20,7 @@ from replay.runner import Replayed
 
 
 def write_scores(folder: Path, cohort: Cohort, replayed: Replayed) -> None:
-    pages = replayed.alerts.filter(pl.col("kind") != "cleared").unique("event", keep="last")
+    pages = replayed.alerts.filter(IS_PAGE).unique("event", keep="last")
     sources = pl.repeat(None, len(cohort.events), dtype=pl.Enum(get_args(Source)), eager=True)
     settings = pl.Series([rules.setting for rules in replayed.rules], dtype=SETTING)
     scores = cohort.events.with_columns(
@@ -36,8 +37,9 @@ def write_scores(folder: Path, cohort: Cohort, replayed: Replayed) -> None:
         source=pl.when("alerting").then("source").cast(pl.String),
         setting=pl.col("setting").cast(pl.String),
     ).sink_parquet(folder / "scores.parquet")
-    with (folder / "alerts.jsonl").open("wb") as file:
-        file.writelines(line + b"\n" for line in replayed.alerts["json"])
+    for name, alerts in (("alerts.jsonl", replayed.alerts), ("held.jsonl", replayed.held)):
+        with (folder / name).open("wb") as file:
+            file.writelines(line + b"\n" for line in alerts["json"])
 
 
 def write_summary(folder: Path, summary: Figures) -> None:
@@ -57,6 +59,8 @@ def show(summary: Figures, folder: Path) -> None:
     )
     for sentence in [*wording.scales(summary), *map(" ".join, wording.verdicts(summary))]:
         console.print(sentence, soft_wrap=True)
+    for sentence in wording.review(summary) if "review" in summary else ():
+        console.print(f"Live: {sentence}", soft_wrap=True)
     table = Table("", Column("Value", justify="right"), "95% interval", box=box.SIMPLE_HEAD)
     for row in wording.key_figures(summary):
         table.add_row(*row)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -26,6 +27,10 @@ def main(
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("replay-out"),
     by: Annotated[
         list[str] | None, typer.Option(help="Also give results by this column.", metavar="COLUMN")
+    ] = None,
+    month: Annotated[
+        datetime | None,
+        typer.Option(help="Only the stays that began in this month.", formats=["%Y-%m"]),
     ] = None,
     score: Annotated[
         str | None,
@@ -65,6 +70,7 @@ def main(
         raise UnusableError("bad_option", "--score-cutoff takes a number, and needs --score")
     cohort = read_cohort(data, replace(reading, keep=tuple(by or ()), score=score))
 
+    from cohort.exported import ExportFolder
     from cohort.terminal import progress, tell_what_was_left_out
     from replay import results
     from replay.evaluation.evaluation import SiteScore
@@ -74,6 +80,8 @@ def main(
     from replay.trial import Trial, read_thresholds
 
     tell_what_was_left_out(cohort)
+    if month:
+        cohort = cohort.of_month(month, reading.timezone or "UTC")
     given = {
         "lower": lower,
         "hold_hours": hold_hours,
@@ -90,7 +98,7 @@ def main(
         replayed = replay(cohort, engine, advance, Pool(others, trial.open) if others else None)
     results.write_scores(out, cohort, replayed)
     site_score = SiteScore(score, score_cutoff) if score else None
-    summary = summarise(cohort, replayed, engine, model is None, site_score)
+    summary = summarise(cohort, replayed, engine, model is None, site_score, ExportFolder.at(data))
     results.write_summary(out, summary)
     results.show(summary, out)
 

@@ -12,11 +12,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from alerts.record import encode_alert
+from alerts.record import Alert
 from alerts.screen import Finding
 from chart.clock import to_datetime
 from cohort.cohort import Cohort, spans
-from stream.engine.encounter import Encounter
+from replay.alert_table import alert_table
+from replay.batches import batches
+from stream.engine.encounter import Encounter, MergeEvent
 from stream.engine.engine import Engine
 from stream.engine.rules import Rules
 
@@ -25,14 +27,14 @@ if TYPE_CHECKING:
 
 # The scorer shares a pass between encounters, but needs another for each successive hour.
 STAYS_AT_ONCE = 512
-BATCH_EVENTS = 8192
 
 
 @dataclass(frozen=True)
 class Replayed:
     risk: NDArray[np.float32]  # after each event of the cohort; NaN where unscored
     alerting: NDArray[np.bool_]
-    alerts: pl.DataFrame  # event (the deciding one), kind, source and json, in order of sending
+    alerts: pl.DataFrame  # as `alert_table` gives, with event (the deciding one), as they were sent
+    held: pl.DataFrame  # likewise, the decisions that paged nobody
     shares: Counter[tuple[str, str]]  # by variable and basis, summed over the model's raised alerts
     findings: dict[int, Finding]  # the screen's, by event
     rules: Sequence[Rules] = ()
@@ -40,12 +42,18 @@ class Replayed:
 
     def select(self, wanted: NDArray[np.bool_]) -> "Replayed":
         """Of the events that a mask marks, numbered afresh."""
-        numbers, deciding = np.cumsum(wanted) - 1, self.alerts["event"].to_numpy()
+        numbers = np.cumsum(wanted) - 1
+
+        def own(alerts: pl.DataFrame) -> pl.DataFrame:
+            deciding = alerts["event"].to_numpy()
+            return alerts.with_columns(event=numbers[deciding]).filter(wanted[deciding])
+
         return replace(
             self,
             risk=self.risk[wanted],
             alerting=self.alerting[wanted],
-            alerts=self.alerts.with_columns(event=numbers[deciding]).filter(wanted[deciding]),
+            alerts=own(self.alerts),
+            held=own(self.held),
             findings={int(numbers[e]): found for e, found in self.findings.items() if wanted[e]},
             rule_of=self.rule_of[wanted],
         )
@@ -70,13 +78,15 @@ def replay(
     for number, part in pool.share(parts, local) if pool else enumerate(map(local, parts)):
         rows, _ = spans(cohort.first_events, groups[number])
         risk[rows], alerting[rows], shares[number] = part.risk, part.alerting, part.shares
-        alerts.append(part.alerts.with_columns(event=rows[part.alerts["event"].to_numpy()]))
+        decided = pl.concat([part.alerts, part.held])
+        alerts.append(decided.with_columns(event=rows[decided["event"].to_numpy()]))
         findings |= {int(rows[event]): found for event, found in part.findings.items()}
         advance(len(rows))
-    table = pl.concat(alerts)
-    table = table.sort(cohort.events["available_ms"][table["event"]], "event")
+    table = pl.concat(alerts).sort("emitted_ms", "event", "sequence")
     summed = sum((shares[number] for number in sorted(shares)), Counter[tuple[str, str]]())
-    return Replayed(risk, alerting, table, summed, findings, *_rules_in_force(cohort, engine))
+    return Replayed(
+        risk, alerting, *_sent_and_held(table), summed, findings, *_rules_in_force(cohort, engine)
+    )
 
 
 def _rules_in_force(cohort: Cohort, engine: Engine) -> tuple[list[Rules], NDArray[np.intp]]:
@@ -95,37 +105,44 @@ def _rules_in_force(cohort: Cohort, engine: Engine) -> tuple[list[Rules], NDArra
 
 def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
     """Replay a few hundred stays, all open at once."""
-    risk = np.empty(len(cohort.events), np.float32)
-    alerting = np.empty(len(cohort.events), bool)
+    risk = np.full(len(cohort.events), np.nan, np.float32)
+    alerting = np.zeros(len(cohort.events), bool)
     arrival_ms = cohort.events["available_ms"].to_numpy()
-    alerts: list[tuple[int, str, str, bytes]] = []
+    alerts: list[Alert] = []
+    deciding: list[int] = []
     findings: dict[int, Finding] = {}
     shares: Counter[tuple[str, str]] = Counter()
     encounters: dict[str, Encounter] = {}
     with _no_collection():
-        engine.process(cohort.admissions(), encounters)
-        for rows in _batches(cohort):
-            result = engine.process(cohort.measurements(rows), encounters)
-            risk[rows] = np.array(result.risks, np.float32)
-            alerting[rows] = result.alerting
+        if cohort.history is None:
+            engine.process(cohort.admissions(), encounters)
+        for events, rows, is_own in batches(cohort):
+            result = engine.process(events, encounters)
+            if len(result.history) > len(events):  # a merge has a step in each encounter
+                is_sent = np.array([type(each) is not MergeEvent for each in result.history])
+                sent = np.cumsum(is_sent) - is_sent
+                rows, is_own = rows[sent], is_own[sent]
+            risk[rows[is_own]] = np.array(result.risks, np.float32)[is_own]
+            alerting[rows[np.array(result.alerting) & is_own]] = True
             findings |= {int(rows[n]): found for n, found in enumerate(result.findings) if found}
             for position, alert in zip(result.deciding, result.alerts, strict=True):
-                alert.emitted_at = to_datetime(int(arrival_ms[rows[position]]))
-                alerts.append((int(rows[position]), alert.kind, alert.source, encode_alert(alert)))
-                if alert.kind == "raised" and alert.source == "model":
-                    shares.update({(c.variable, c.basis): c.share for c in alert.contributors})
+                row = int(rows[position])
+                received_ms = result.history[position].received_ms
+                alert.emitted_at = to_datetime(received_ms or int(arrival_ms[row]))
+                alerts.append(alert)
+                deciding.append(row)
+                if alert.kind != "cleared" and not alert.held:
+                    alerting[row] = True
+                    if alert.kind == "raised" and alert.source == "model":
+                        shares.update({(c.variable, c.basis): c.share for c in alert.contributors})
         for encounter in encounters.values():
             engine.release(encounter)
-    schema = {"event": pl.Int64, "kind": pl.String, "source": pl.String, "json": pl.Binary}
-    return Replayed(risk, alerting, pl.DataFrame(alerts, schema, orient="row"), shares, findings)
+    table = alert_table(alerts).with_columns(event=pl.Series(deciding, dtype=pl.Int64))
+    return Replayed(risk, alerting, *_sent_and_held(table), shares, findings)
 
 
-def _batches(cohort: Cohort) -> list[NDArray[np.intp]]:
-    """Rows of events: every stay's first, then every stay's second, and so on."""
-    turn = np.arange(len(cohort.events)) - cohort.first_events[cohort.events["stay"].to_numpy()]
-    rows = np.argsort(turn, kind="stable")
-    # Within a batch a stay's events lie together, which keeps its chart in the processor's cache.
-    return [np.sort(rows[i : i + BATCH_EVENTS]) for i in range(0, len(rows), BATCH_EVENTS)]
+def _sent_and_held(alerts: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    return alerts.filter(pl.col("held").is_null()), alerts.drop_nulls("held")
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from stream.engine.loading import build_engine
 FOLDS = 5
 _RISK_LIMITS = (1e-7, 1 - 1e-6)
 _CHECKS = 8
+_NEAR_ENOUGH = 0.97  # of a budget
 _SLACK = 1e-12  # for rounding, where a share meets the goal exactly
 
 
@@ -67,7 +68,8 @@ def tune(
     site: SitePolicy | None = None,
 ) -> Tuned:
     """Each setting that the cohort has meets the goal by itself, on the events scored there."""
-    whole = _replay(cohort, model, site, advance)
+    site = as_if_live(site or SitePolicy(), keep_thresholds=True)
+    whole = evaluate(cohort, model, site, advance)
     if not len(whole.cohort.stays):
         raise UnusableError("no_adults", "the cohort has no adults, and only adults are scored")
     rules = whole.replayed.rules
@@ -78,9 +80,7 @@ def tune(
     for setting in sorted(rows, key=lambda name: -rows[name].sum()):
         if not rows[setting].any():
             continue
-        # A stay that came here after its onset could not have been caught here.
-        late = ~whole.in_time(rows[setting]) & ~rows[setting][whole.cohort.first_events[:-1]]
-        own = whole.select(rows[setting] & ~late[whole.outcomes.stay])
+        own = scored_in(whole, rows[setting])
         try:
             require_enough(own.outcomes, times=2)
         except UnusableError as error:
@@ -93,10 +93,27 @@ def tune(
     return Tuned(model.with_settings(parts), tuned, skipped)
 
 
-def _replay(
+def scored_in(whole: Evaluation, rows: Flags) -> Evaluation:
+    """The events of one place. A stay that came after its onset could not be caught there."""
+    late = ~whole.in_time(rows) & ~rows[whole.cohort.first_events[:-1]]
+    return whole.select(rows & ~late[whole.outcomes.stay])
+
+
+def as_if_live(site: SitePolicy, keep_thresholds: bool) -> SitePolicy:
+    """With no ward silent: a site tunes during its silent trial, for the day that it ends."""
+    stated = site.model_dump(exclude_defaults=True)
+    for table in (stated, *stated.get("wards", {}).values()):
+        if table.get("silent"):
+            del table["silent"]
+        if not keep_thresholds:
+            table.pop("threshold", None)
+    return SitePolicy.model_validate(stated)
+
+
+def evaluate(
     cohort: Cohort,
     model: Model,
-    site: SitePolicy | None,
+    site: SitePolicy,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Evaluation:
     base = build_engine(model, "cpu")
@@ -105,12 +122,12 @@ def _replay(
 
 
 def _tune(
-    evaluation: Evaluation, model: Model, site: SitePolicy | None, setting: CareSetting, goal: Goal
+    evaluation: Evaluation, model: Model, site: SitePolicy, setting: CareSetting, goal: Goal
 ) -> TunedSetting:
     outcomes, stays, base = evaluation.outcomes, len(evaluation.septic), model.settings[setting]
     logits = logit(evaluation.risk.astype(float).clip(*_RISK_LIMITS))
     unscored = np.isnan(evaluation.replayed.risk)
-    screen_fits = _screen_fits(evaluation, Policy(**base.policy), goal)
+    fits = screen_fits(evaluation, Policy(**base.policy), goal)
 
     def fit(fitted: Flags) -> tuple[Calibration, Evaluation, Policy]:
         own, rows = outcomes.of(fitted)
@@ -119,7 +136,7 @@ def _tune(
         change = calibrate(logits[rows][scored], own, unseen=True)
         risks = np.where(unscored, 0, expit(change.slope * logits + change.intercept))
         replayed = replace(evaluation.replayed, risk=risks.astype(np.float32))
-        counted = replayed if screen_fits else replace(replayed, findings={})
+        counted = replayed if fits else replace(replayed, findings={})
         policy = _choose(replace(evaluation, replayed=counted), fitted, Policy(**base.policy), goal)
         return change, replace(evaluation, replayed=replayed), policy
 
@@ -149,27 +166,74 @@ def _tune(
         outcomes.outcome,
         Calibration(change.slope * old.slope, change.slope * old.intercept + change.intercept),
         usual_risk,
-        base.policy | {"upper": policy.upper, "lower": policy.lower},
+        base.policy,
         risk_deciles,
         base.provenance | {"tuning": tuning},
     )
-    # The engine waits on a lone doubtful reading, so it can catch fewer than the risks promise.
-    aim, cases = goal.amount, evaluation.cohort.select(evaluation.septic)
-    for _ in range(_CHECKS if goal.measure == "sensitivity" else 0):
-        caught = _replay(cases, model.with_settings({setting: part}), site).caught.mean()
-        if caught >= goal.amount - _SLACK or aim > 1:
-            break
-        aim += max(goal.amount - caught, 1 / len(cases.stays))
-        policy = _choose(rescored, np.ones(stays, bool), policy, replace(goal, amount=aim))
-        part = replace(part, policy=part.policy | {"upper": policy.upper, "lower": policy.lower})
-    return TunedSetting(part, before, _figures(evaluation, crossed, resampler), screen_fits)
+    if fits:
+        policy = meet_goal(rescored, model.with_settings({setting: part}), site, setting, goal)
+    part = _with_policy(part, policy)
+    return TunedSetting(part, before, _figures(evaluation, crossed, resampler), fits)
+
+
+def meet_goal(
+    evaluation: Evaluation, model: Model, site: SitePolicy, setting: CareSetting, goal: Goal
+) -> Policy:
+    """The policy with which the engine itself meets the goal. `evaluation` has the model's risks.
+
+    Risks alone promise too many alerts, since the engine waits on a lone doubtful reading and
+    holds pages during treatment. So each choice is replayed, and the aim is moved by the miss.
+    """
+    part, site = model.settings[setting], as_if_live(site, keep_thresholds=False)
+    everyone, aim, kept = np.ones(len(evaluation.septic), bool), goal.amount, None
+    is_floor = goal.measure == "sensitivity"
+    for _ in range(_CHECKS):
+        policy = _choose(evaluation, everyone, Policy(**part.policy), replace(goal, amount=aim))
+        served = model.with_settings({setting: _with_policy(part, policy)})
+        reached = _measure(evaluation, served, site, policy, goal)
+        if is_floor:
+            if reached >= goal.amount - _SLACK or aim > 1:
+                break
+            aim += max(goal.amount - reached, 1 / evaluation.septic.sum())
+            continue
+        if reached <= goal.amount + _SLACK:
+            if kept == policy or reached >= _NEAR_ENOUGH * goal.amount:
+                return policy
+            kept = policy
+        aim *= min(2, (1 + _NEAR_ENOUGH) / 2 * goal.amount / (reached or _SLACK))
+    return kept or policy
+
+
+def _measure(
+    evaluation: Evaluation, model: Model, site: SitePolicy, policy: Policy, goal: Goal
+) -> float:
+    """Only the stays that might be alerted need replaying."""
+    among = _among(evaluation, goal)
+    meets = evaluation.reaching(_everywhere(evaluation, policy)) | evaluation.screened
+    candidates = among & np.isfinite(evaluation.first_hours(meets))
+    if not candidates.any():
+        return 0
+    own = evaluate(evaluation.cohort.select(candidates), model, site)
+    if goal.measure == "pages":
+        return float(own.pages.sum() / evaluation.days.sum())
+    alerted = own.caught if goal.measure == "sensitivity" else np.isfinite(own.first_alert_hours)
+    return float(alerted.sum() / among.sum())
+
+
+def _among(evaluation: Evaluation, goal: Goal) -> Flags:
+    stays = {"sensitivity": evaluation.septic, "controls": ~evaluation.septic}
+    return stays.get(goal.measure, np.ones_like(evaluation.septic))
+
+
+def _with_policy(part: SettingModel, policy: Policy) -> SettingModel:
+    return replace(part, policy=part.policy | {"upper": policy.upper, "lower": policy.lower})
 
 
 def _everywhere(evaluation: Evaluation, policy: Policy) -> list[Policy]:
     return [policy] * len(evaluation.policies)
 
 
-def _screen_fits(evaluation: Evaluation, policy: Policy, goal: Goal) -> bool:
+def screen_fits(evaluation: Evaluation, policy: Policy, goal: Goal) -> bool:
     if goal.measure == "pages":
         never = _everywhere(evaluation, policy.with_threshold(_RISK_LIMITS[1]))
         return bool(evaluation.pages_under(never).sum() < goal.amount * evaluation.days.sum())
@@ -180,8 +244,7 @@ def _screen_fits(evaluation: Evaluation, policy: Policy, goal: Goal) -> bool:
 
 def _choose(evaluation: Evaluation, fitted: Flags, policy: Policy, goal: Goal) -> Policy:
     counts = evaluation.outcomes.hours_to_onset > 0 if goal.measure == "sensitivity" else True
-    stays = {"sensitivity": evaluation.septic, "controls": ~evaluation.septic}
-    among = fitted & stays.get(goal.measure, True)
+    among = fitted & _among(evaluation, goal)
     peaks, screened = (
         np.maximum.reduceat(column * counts, evaluation.cohort.first_events[:-1])[among]
         for column in (evaluation.risk.astype(float), evaluation.screened)

@@ -3,13 +3,16 @@
 import json
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from chart.errors import UnusableError
 from cohort import read_cohort
 from cohort.options import DataArgument, ReadOptions, reads_cohort
+
+if TYPE_CHECKING:
+    from replay.ward_thresholds import TunedWard
 
 DEFAULT_CONTROLS_ALERTED = 0.1
 _ROWS = {
@@ -40,6 +43,9 @@ def main(
     policy: Annotated[
         Path | None, typer.Option(help="Your site's policy file.", envvar="SEPSIS_POLICY")
     ] = None,
+    by_ward: Annotated[
+        bool, typer.Option("--by-ward", help="Also write policy.toml, with each ward's threshold.")
+    ] = False,
     controls_alerted: Annotated[
         float | None, _goal("The share of stays without sepsis to alert on; 0.1 by default.")
     ] = None,
@@ -72,6 +78,7 @@ def main(
     from model.folder import load_model, save_model
     from replay.report.wording import RISK_OF
     from replay.thresholds import Goal, tune
+    from replay.ward_thresholds import tune_wards, write_policy
 
     tell_what_was_left_out(cohort)
     if cohort.outcome is None:
@@ -80,6 +87,8 @@ def main(
             "the cohort has no onsets or diagnoses: add an onset or a sepsis column, or give"
             " --onsets FILE",
         )
+    if by_ward and not cohort.events["ward"].count():
+        raise UnusableError("bad_option", "--by-ward needs a ward column; see --column ward=NAME")
     try:
         base, site = load_model(model), read_site_policy(policy)
     except ValueError as error:
@@ -108,9 +117,38 @@ def main(
             )
     for setting, cause in tuned.skipped.items():
         print(f"Warning: the {setting} setting is left as it was: {cause}.")
-    if any(own.threshold for own in (site, *site.wards.values())):
+    serve = f"SEPSIS_MODEL={out}"
+    if by_ward:
+        wards = tune_wards(cohort, tuned.model, Goal(measure, amount), site)
+        write_policy(wards, policy, out / "policy.toml")
+        _show_wards(wards)
+        serve += f" SEPSIS_POLICY={out / 'policy.toml'}"
+    elif any(own.threshold for own in (site, *site.wards.values())):
         print("Warning: the policy file's thresholds overrule these, and the risks have changed.")
-    print(f"Wrote {tuned.model.name}. Serve it with SEPSIS_MODEL={out}")
+    print(f"Wrote {tuned.model.name}. Serve it with {serve}")
+
+
+def _show_wards(wards: list["TunedWard"]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    from replay.report import wording
+
+    shown = {
+        "caught_share": wording.percent,
+        "controls_alerted_share": wording.percent,
+        "alerts_per_patient_day": wording.fine,
+    }
+    caption = "Measured on the stays that set the thresholds, so expect others to differ."
+    headings = (_ROWS[name][0] for name in shown)
+    table = Table("Ward", "Stays", "Threshold", *headings, caption=caption, box=None)
+    for ward in wards:
+        cells = [f"its setting's: {ward.why_not}"]
+        if ward.figures:
+            figures = (wording.value(ward.figures, name, show) for name, show in shown.items())
+            cells = [wording.risk(ward.threshold), *figures]
+        table.add_row(ward.name, f"{ward.stays:,}", *cells)
+    Console(markup=False, emoji=False).print(table)
 
 
 def _show(setting: str, before: dict[str, Any], after: dict[str, Any]) -> None:

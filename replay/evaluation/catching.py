@@ -3,15 +3,22 @@
 from typing import get_args
 
 import numpy as np
-import polars as pl
 
 from alerts.record import Source
 from chart.events import CareSetting
-from replay.evaluation.evaluation import RECENT_HOURS, Evaluation, Figures, Flags, median, ratio
+from replay.alert_table import IS_PAGE
+from replay.evaluation.evaluation import (
+    ARRIVAL_HOURS,
+    RECENT_HOURS,
+    Evaluation,
+    Figures,
+    Flags,
+    median,
+    ratio,
+)
 from replay.evaluation.resampling import FEWEST_STAYS, Resampler
 
 LEAD_MARKS_HOURS = (1, 2, 4, 6)
-ARRIVAL_HOURS = 6  # sepsis that begins this early is taken to have come in with the patient
 
 _LEAD_EDGES_HOURS = (0, 1, 2, 4, 6, 12, 24, 48, np.inf)
 _THRESHOLD_FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2, 3)
@@ -64,7 +71,7 @@ def timing(evaluation: Evaluation, resampler: Resampler) -> Figures:
     raised = evaluation.alert_events("raised")
     ahead = evaluation.outcomes.hours_to_onset[raised]
     timely = evaluation.per_stay(raised[(ahead > 0) & (ahead <= RECENT_HOURS)])
-    on_arrival = evaluation.outcomes.onset_hours <= ARRIVAL_HOURS
+    on_arrival = evaluation.on_arrival
     later = septic & ~on_arrival
     return {
         "alerted_only_after_onset": (septic & ~caught & np.isfinite(alerted)).sum(),
@@ -72,6 +79,7 @@ def timing(evaluation: Evaluation, resampler: Resampler) -> Figures:
         **resampler.figure("episode_ppv", timely, evaluation.per_stay(raised[ahead > 0])),
         "lead_time": _lead_time(evaluation, resampler),
         "on_arrival": {
+            "as_labelled": "on_arrival" in evaluation.cohort.stays,
             "septic_stays": on_arrival.sum(),
             **resampler.figure("caught_share", caught & on_arrival, on_arrival),
             **resampler.figure(
@@ -81,6 +89,10 @@ def timing(evaluation: Evaluation, resampler: Resampler) -> Figures:
         "later": {
             "septic_stays": later.sum(),
             **resampler.figure("caught_share", caught & later, later),
+            "median_lead_hours": median(evaluation.lead_hours[later]),
+            "median_lead_hours_interval": resampler.median(
+                np.where(later, evaluation.lead_hours, np.nan)
+            ),
         },
     }
 
@@ -113,7 +125,7 @@ def _lead_time(evaluation: Evaluation, resampler: Resampler) -> Figures:
 
 def sources(evaluation: Evaluation, resampler: Resampler) -> dict[str, Figures]:
     """Each source's pages, the stays that it was first to page for, and its reach by itself."""
-    pages = evaluation.replayed.alerts.filter(pl.col("kind") != "cleared").sort("event")
+    pages = evaluation.replayed.alerts.filter(IS_PAGE).sort("event")
     stay = evaluation.outcomes.stay[pages["event"].to_numpy()]
     is_first = np.diff(stay, prepend=-1) != 0
     alone = {"model": evaluation.reaching(evaluation.policies), "screen": evaluation.screened}
@@ -162,14 +174,19 @@ def settings(evaluation: Evaluation) -> dict[str, Figures]:
 def thresholds(evaluation: Evaluation) -> list[Figures]:
     """What both sources would have done with every threshold moved in proportion."""
     rows, outcomes, septic = [], evaluation.outcomes, evaluation.septic
+    # Risks alone know nothing of holds and doubted readings, so they only say what would change.
+    meets = evaluation.reaching(evaluation.policies) | evaluation.screened
+    could_alert = evaluation.replayed.alerting | ~meets
+    estimated = evaluation.pages_under(evaluation.policies).sum()
+    sent_share = evaluation.pages.sum() / estimated if estimated else 1
     for factor in _THRESHOLD_FACTORS:
         if factor * max(policy.upper for policy in evaluation.policies) >= 1:
             break
         alerting, pages = evaluation.replayed.alerting, evaluation.pages.sum()
         if factor != 1:
             policies = [each.with_threshold(factor * each.upper) for each in evaluation.policies]
-            alerting = evaluation.reaching(policies) | evaluation.screened
-            pages = evaluation.pages_under(policies).sum()
+            alerting = (evaluation.reaching(policies) | evaluation.screened) & could_alert
+            pages = sent_share * evaluation.pages_under(policies).sum()
         first_hours = evaluation.first_hours(alerting)
         row = {
             "threshold": factor * evaluation.main_rules.scale.policy.upper,

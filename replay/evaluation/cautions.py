@@ -10,6 +10,7 @@ from chart.variables import BY_NAME, VARIABLES
 from cohort.bedside import VITAL_SIGNS
 from cohort.splits import is_test
 from model.measures import WINDOW_HOURS
+from replay.alert_table import IS_PAGE
 from replay.evaluation.evaluation import Evaluation
 
 _FEW_CASES = 100
@@ -41,6 +42,12 @@ def cautions(evaluation: Evaluation, shipped_model: bool) -> list[str]:
         found.append(
             "Where the cohort gives no care setting, stays were scored as on a ward. For an"
             " emergency department or intensive care, give --setting or a setting column."
+        )
+    held = evaluation.replayed.held.filter(IS_PAGE, held="silent_ward")
+    if len(held) > _NOTABLE_SHARE * evaluation.pages.sum():
+        found.append(
+            f"The policy's silent wards held back pages ({len(held):,}), which catch nobody. To"
+            " see what going live would bring, replay under a policy in which they are not silent."
         )
     return [*found, *_of_charts(evaluation)]
 

@@ -26,6 +26,7 @@ Flags = NDArray[np.bool_]
 MODEL = "Model"
 MAX_GAP_HOURS = 24  # a longer silence is taken for time away, not for time on the ward
 RECENT_HOURS = 24
+ARRIVAL_HOURS = 6  # sepsis that begins this early is taken to have come in with the patient
 FIRST_SET_MINUTES = 15  # a set of vital signs is often charted a value at a time
 USUAL_CUTOFFS = {"NEWS2": (5, 7), "MEWS": (5,), "SIRS": (2,), "qSOFA": (2,)}
 
@@ -66,6 +67,7 @@ class Evaluation:
     ) -> "Evaluation":
         """Without the children, whom the engine does not score."""
         adult = (cohort.stays["age"] >= ADULT_AGE).fill_null(True).to_numpy()
+        cohort = replace(cohort, history=None)  # which only the engine needs
         return cls(cohort, replayed, site_score).select(adult[cohort.events["stay"].to_numpy()])
 
     def select(self, events: Flags) -> "Evaluation":
@@ -108,6 +110,14 @@ class Evaluation:
     @cached_property
     def septic(self) -> Flags:
         return ~self.outcomes.controls
+
+    @cached_property
+    def on_arrival(self) -> Flags:
+        """The septic stays whose labels say so, or else whose onset is in their first hours."""
+        if "on_arrival" in self.cohort.stays:
+            said = self.cohort.stays["on_arrival"].fill_null(False).to_numpy()
+            return np.asarray(self.septic & said)
+        return self.outcomes.onset_hours <= ARRIVAL_HOURS
 
     @cached_property
     def risk(self) -> NDArray[np.float32]:

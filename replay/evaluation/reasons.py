@@ -106,7 +106,9 @@ def _timeline(evaluation: Evaluation, stay: int, focus_hours: float) -> Figures:
                 "risk": evaluation.risk[event],
                 "reasons": [c.text for c in decode_alert(text).contributors[:3]],
             }
-            for event, kind, source, text in alerts.head(_MOST_ALERTS).rows()
+            for event, kind, source, text in alerts.head(_MOST_ALERTS)[
+                "event", "kind", "source", "json"
+            ].rows()
         ],
         "vitals": vitals,
     }

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from cohort.cohort import Cohort
-from replay.evaluation import catching, comparison, ranking, reasons
+from cohort.exported import ExportFolder
+from replay.evaluation import catching, comparison, ranking, reasons, treatment
 from replay.evaluation.cautions import cautions
+from replay.evaluation.definitions import by_definition
 from replay.evaluation.evaluation import MODEL, Evaluation, Figures, SiteScore
 from replay.evaluation.groups import groups
 from replay.evaluation.resampling import Resampler
+from replay.evaluation.review import review
 from replay.runner import Replayed
 from stream.engine.engine import Engine
 
 VERSION = 1
 NO_LABELS = (
     "There is no onset or sepsis column, so replay cannot measure lead time or accuracy. Add one,"
-    " or give --onsets FILE."
+    " give --onsets FILE, or include antibiotics and cultures so that it can label the stays."
 )
 
 
@@ -28,6 +31,7 @@ def summarise(
     engine: Engine,
     shipped_model: bool,
     site_score: SiteScore | None = None,
+    export: ExportFolder | None = None,
 ) -> Figures:
     """Plain JSON values. A figure that cannot be measured is None or, without its label, absent."""
     evaluation = Evaluation.of_scored(cohort, replayed, site_score)
@@ -46,12 +50,16 @@ def summarise(
         "values": len(cohort.entry_of),
         "labelled": cohort.outcome == "onset",
         "outcome": cohort.outcome,
+        "definition": getattr(cohort, "definition", None),
         "alerts": {kind: (kinds == kind).sum() for kind in ("raised", "escalated", "cleared")},
         "warnings": [] if cohort.outcome else [NO_LABELS],
     }
     if scored:
         summary["warnings"] += cautions(evaluation, shipped_model)
         summary |= _measure(evaluation)
+        summary["treatment"] = treatment.around_treatment(evaluation, cohort, engine)
+        if export:
+            summary["review"] = review(export, evaluation, cohort)
     else:
         summary["warnings"].append("Every patient is under 18, and none was scored.")
     summary |= {
@@ -68,11 +76,14 @@ def _measure(evaluation: Evaluation) -> Figures:
     if evaluation.labelled:
         figures |= _accuracy(evaluation, resampler)
         figures["calibration"] = ranking.calibration(evaluation, resampler)
+        figures["clinicians"] = treatment.against_clinicians(evaluation, resampler)
     if evaluation.has_onsets:
         figures |= catching.timing(evaluation, resampler)
     elif evaluation.labelled and (first := evaluation.first_set()) is not evaluation:
         figures["first_set"] = _accuracy(first, resampler)
     return figures | {
+        "definitions": by_definition(evaluation, resampler),
+        "held": treatment.holds(evaluation),
         "settings": catching.settings(evaluation),
         "sources": catching.sources(evaluation, resampler),
         "thresholds": catching.thresholds(evaluation),

@@ -5,10 +5,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
 from model.measures import WINDOW_HOURS
-from replay.evaluation.catching import ARRIVAL_HOURS
-from replay.evaluation.evaluation import FIRST_SET_MINUTES, MAX_GAP_HOURS, RECENT_HOURS, Figures
+from replay.evaluation.evaluation import (
+    ARRIVAL_HOURS,
+    FIRST_SET_MINUTES,
+    MAX_GAP_HOURS,
+    RECENT_HOURS,
+    Figures,
+)
 from replay.evaluation.groups import SMALLEST_GROUP
 from replay.evaluation.resampling import FEWEST_STAYS, RESAMPLES
+from replay.evaluation.review import FEWEST_ALIKE, PROMPT_MINUTES
 from replay.report import charts, wording
 
 
@@ -31,6 +37,8 @@ def render(summary: Figures) -> str:
         "fewest": FEWEST_STAYS,
         "arrival": ARRIVAL_HOURS,
         "first_set_minutes": FIRST_SET_MINUTES,
+        "prompt": PROMPT_MINUTES,
+        "alike": FEWEST_ALIKE,
         "resamples": RESAMPLES,
     }
     return environment.get_template("report.html").render(s=summary)

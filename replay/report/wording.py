@@ -6,6 +6,7 @@ from chart.clock import HORIZON_HOURS
 from model.measures import WINDOW_HOURS
 from replay.evaluation.evaluation import Figures
 from replay.evaluation.resampling import FEWEST_STAYS
+from replay.evaluation.review import PROMPT_MINUTES
 
 NOT_MEASURED = "n/a"
 TOO_FEW = "too few"
@@ -14,6 +15,14 @@ RISK_OF = {
     "diagnosis": "a sepsis diagnosis in this stay",
 }
 SETTINGS = {"emergency": "Emergency", "ward": "Ward", "icu": "Intensive care"}
+HOLDS = {
+    "treated": "Treatment under way",
+    "comfort_care": "Comfort care",
+    "silent_ward": "A silent ward",
+    "outpatient": "An outpatient visit",
+    "excluded": "An exclusion in the policy",
+}
+DEFINITIONS = {"sepsis3": "Sepsis-3", "ase": "CDC Adult Sepsis Event", "sepsis2": "Sepsis-2"}
 
 _RESULTS = {
     "better": "Better than {}.",
@@ -43,6 +52,16 @@ def fine(number: float | None) -> str:
 
 def hours(number: float | None) -> str:
     return NOT_MEASURED if number is None else f"{number:,.1f} h"
+
+
+def minutes(number: float | None) -> str:
+    return TOO_FEW if number is None else f"{number:,.0f} min"
+
+
+def part(count: int, whole: int, noun: str = "") -> str:
+    """With its share, unless the whole is too small for one."""
+    share = f" ({percent(count / whole)})" if whole >= FEWEST_STAYS else ""
+    return f"{count:,} of {counted(whole, noun) if noun else f'{whole:,}'}{share}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -100,7 +119,58 @@ def verdicts(summary: Figures) -> list[tuple[str, str]]:
                 behind += " That is without the screen, which by itself alerts on more."
             behind += _at_our_burden(summary, row)
         found.append((_RESULTS[row["result"]].format(name), behind))
+    if clinicians := summary.get("clinicians"):
+        found.append(_against_clinicians(clinicians))
     return found
+
+
+def _against_clinicians(own: Figures) -> tuple[str, str]:
+    if not own["alerted_first_share_interval"]:
+        return (
+            _RESULTS["too_few"].format("the clinicians"),
+            f"It takes {FEWEST_STAYS} septic stays with a culture or an antibiotic.",
+        )
+    behind = (
+        "An alert came before the first culture or antibiotic in"
+        f" {own['alerted_first']:,} of {own['septic_stays']:,}"
+        f" ({spread(own, 'alerted_first_share', '{:.0%}'.format)})"
+    )
+    if own["median_hours_ahead_interval"]:
+        behind += f", by a median of {own['median_hours_ahead']:,.1f} hours"
+    elif own["alerted_first"]:
+        behind += ", which is too few to say by how long"
+    if blind := own["acted_before_any_vital_sign"]:
+        behind += f". In {blind:,}, they had acted before any vital sign was charted"
+    return (
+        f"Ahead of the clinicians in {own['alerted_first_share']:.0%} of septic stays.",
+        f"{behind}.",
+    )
+
+
+def review(summary: Figures) -> list[str]:
+    """What the live system sent, how it was answered, and whether the replay agrees."""
+    own = summary["review"]
+    sent = f"It sent {counted(own['pages'], 'page')} in {counted(own['episodes'], 'episode')}."
+    if own["held"]:
+        reasons = ", ".join(f"{HOLDS[why].lower()} {count:,}" for why, count in own["held"].items())
+        sent += f" It held back {sum(own['held'].values()):,} more ({reasons})."
+    answered = (
+        f"Staff answered {part(own['answered'], own['pages'], 'page')},"
+        f" {own['answered_promptly']:,} within {PROMPT_MINUTES} minutes."
+    )
+    if own["median_minutes_to_answer"] is not None:
+        answered += (
+            f" Half of the answers came within {minutes(own['median_minutes_to_answer'])}, and"
+            f" nine in ten within {minutes(own['ninetieth_minutes_to_answer'])}."
+        )
+    agreement = f"The replay gives the same {counted(own['decisions'], 'decision')}."
+    if not own["reproduced"] == own["decisions"] == own["replayed_decisions"]:
+        agreement = (
+            f"The replay gives {own['reproduced']:,} of its {own['decisions']:,} decisions, and"
+            f" {own['replayed_decisions'] - own['reproduced']:,} others. They differ under another"
+            " model or policy, or where a stay began before the first export."
+        )
+    return [sent, *[answered] * bool(own["pages"]), agreement]
 
 
 def _at_our_burden(summary: Figures, usual: Figures) -> str:
@@ -130,10 +200,6 @@ def opening(summary: Figures) -> list[str]:
             "With no onsets or diagnoses, replay cannot tell how many were caught, or how early.",
         ]
 
-    def part(count: int, whole: int, noun: str) -> str:
-        share = f" ({percent(count / whole)})" if whole >= FEWEST_STAYS else ""
-        return f"{count:,} of {counted(whole, noun)}{share}"
-
     when = "before onset in" if summary["labelled"] else "on"
     septic, controls = summary["septic_stays"], summary["control_stays"]
     sentences = [
@@ -141,6 +207,8 @@ def opening(summary: Figures) -> list[str]:
         if septic
         else "No stay in this cohort is septic."
     ]
+    if summary["definition"]:
+        sentences[0] += f" Sepsis is as {DEFINITIONS[summary['definition']]} defines it."
     if not summary["labelled"]:
         sentences.append("A diagnosis has no time, so replay cannot tell how early that was.")
     elif (lead := summary["lead_time"])["median_hours_interval"]:
@@ -177,6 +245,10 @@ def key_figures(summary: Figures) -> list[tuple[str, str, str]]:
     if not summary["scored_stays"]:
         return []
     pages = [row("Alerts per patient-day", "alerts_per_patient_day", fine)] * has_durations(summary)
+    pages += [
+        (f"Pages held for {HOLDS[why].lower()}", f"{own['decisions']:,}", "")
+        for why, own in summary["held"].items()
+    ]
     if not summary["outcome"]:
         alerted = row("Stays alerted", "stays_alerted_share", percent)
         return [alerted, *by_source("stays_alerted_share"), *pages]

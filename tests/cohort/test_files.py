@@ -139,6 +139,6 @@ def test_messages_are_read_as_they_finally_stood(read, listed):
     assert cohort.stays.select("encounter_id", "age", "sex").rows() == [("IN1", 71, "female")]
     assert list(cohort.events["setting"]) == ["emergency", "emergency", "ward"]
     assert [(entry.count, entry.first) for entry in cohort.left_out] == [
-        (3, None),
+        (4, None),
         (1, "events.jsonl, line 4"),
     ]

@@ -72,10 +72,12 @@ def test_markup_in_a_file_stays_text(ward, tmp_path):
     assert summary["alerts"]["raised"] >= 20
 
 
-def test_a_lab_changes_no_score_before_it_is_reported(ward, out, tmp_path):
+def test_a_lab_changes_no_score_before_it_is_reported(ward, tmp_path):
+    out = tmp_path / "with labs"
+    run(ward, out, "--setting", "icu")  # where the model reads tests
     rows = pl.read_parquet(ward)
     rows.filter(pl.col("code") != "Lactate").write_parquet(tmp_path / "vitals.parquet")
-    run(tmp_path / "vitals.parquet", tmp_path)
+    run(tmp_path / "vitals.parquet", tmp_path, "--setting", "icu")
     first = rows.group_by("encounter_id").agg(pl.col("available_at").min())
     both = (
         pl.read_parquet(out / "scores.parquet")
@@ -92,7 +94,7 @@ def test_batching_changes_nothing(ward, monkeypatch):
     cohort, engine = read_cohort(ward), open_engine(device="cpu")
     whole = runner.replay(cohort, engine)
     monkeypatch.setattr(runner, "STAYS_AT_ONCE", 7)
-    monkeypatch.setattr(runner, "BATCH_EVENTS", 23)
+    monkeypatch.setattr("replay.batches.BATCH_EVENTS", 23)
     cut = runner.replay(cohort, engine)
     assert cut.risk == pytest.approx(whole.risk, rel=1e-4, nan_ok=True)
     assert cut.alerts.drop("json").equals(whole.alerts.drop("json"))

@@ -4,10 +4,12 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from alerts.site import read_site_policy
 from cohort import read_cohort
 from model.folder import load_model
 from replay.evaluation.evaluation import Evaluation
 from replay.runner import replay
+from replay.thresholds import evaluate
 from replay.tune import app
 from stream.engine.loading import open_engine
 from tests.model.cohorts import write_irregular_cohort
@@ -73,6 +75,28 @@ def test_diagnoses_tune_each_setting_that_has_enough_stays_and_no_other(site, tm
     assert 0.28 <= own.falsely_alerted[~own.septic].mean() <= 0.3
     assert own.outcomes.calibration_ratio(own.risk) == pytest.approx(1, abs=0.001)
     assert tuned["emergency"].usual_risk == pytest.approx(own.septic.mean())
+
+
+def test_each_ward_gets_a_threshold_that_meets_the_goal_there(site, tmp_path):
+    """The patients of 7B run faster pulses. All is silent, as in a trial before going live."""
+    number = pl.col("encounter_id").rank("dense")
+    ward = pl.when(number < 20).then(pl.lit("Day unit")).when(number % 2 == 0).then(pl.lit("7B"))
+    rows = pl.read_parquet(site).with_columns(ward=ward.otherwise(pl.lit('Bay "A"')))
+    faster = pl.when(ward="7B", code="HR").then(12).otherwise(0)
+    rows.with_columns(pl.col("value") + faster).write_parquet(data := tmp_path / "wards.parquet")
+    given = tmp_path / "given.toml"
+    given.write_text("# Our trial\nsilent = true\nthreshold = 0.5\n[wards.7b]\nthreshold = 0.4\n")
+    result = tune(data, tmp_path, "--by-ward", "--policy", str(given), "--controls-alerted", "0.2")
+    assert "too few stays" in " ".join(result.output.split())
+    written = read_site_policy(tmp_path / "policy.toml")
+    assert (tmp_path / "policy.toml").read_text().startswith("# Our trial\nsilent = true")
+    assert written.for_ward("7B").threshold > written.for_ward('Bay "A"').threshold
+    assert written.for_ward("Day unit").threshold is None
+    live = written.model_copy(update={"silent": None})
+    whole = evaluate(read_cohort(data), load_model(tmp_path), live)
+    for name in ("7B", 'Bay "A"'):
+        own = whole.select((whole.cohort.events["ward"] == name).to_numpy())
+        assert 0.18 <= own.falsely_alerted[~own.septic].mean() <= 0.2
 
 
 @pytest.mark.parametrize(("goal", "fits"), [(0.3, True), (0.1, False)])
