@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 
 def read_cohort(path: Path, options: ReadOptions | None = None) -> Cohort:
     """Read a file or a folder. Raises UnusableError, naming the cause, where that cannot be."""
+    from cohort.labels.labelling import can_label, label  # loads polars, as `--help` must not
     from cohort.options import ReadOptions
-    from cohort.reader import Reader  # loads polars, which `--help` must not wait for
+    from cohort.reader import Reader
 
-    return Reader(options or ReadOptions()).read(path)
+    options = options or ReadOptions()
+    reader = Reader(options)
+    cohort = reader.read(path)
+    if options.definition or (cohort.outcome is None and can_label(cohort, "sepsis3")):
+        return label(cohort, options.definition or "sepsis3", reader.zone)
+    return cohort

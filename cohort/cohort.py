@@ -15,6 +15,7 @@ from chart.errors import UnusableError
 from chart.events import PLAIN, AdtEvent, Detail, Measurements
 from cohort.care import VOLUME_IDS
 from cohort.omissions import LeftOut
+from cohort.options import Definition
 
 Indexes = NDArray[np.integer]
 
@@ -42,6 +43,7 @@ class Cohort:
     unknown_codes: Sequence[tuple[str, int]] = ()  # the commonest, with their counts
     # Of messages or an export: all that was sent, by stay. See cohort/history.py.
     history: pl.DataFrame | None = None
+    definition: Definition | None = None  # by which cohort/labels found the onsets, if it did
 
     @property
     def labelled(self) -> bool:  # TRANSITION

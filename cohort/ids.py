@@ -16,7 +16,7 @@ _NO_ID = (
     r"(?i)^[(<\[]?(unknown|unk|missing|blank|empty|nil|null|none|n\.?/?a\.?|undefined|\W+)[)>\]]?$"
     r"|^#[A-Z/0]+[!?]$"  # a spreadsheet's #REF!
 )
-_KEPT_AS_TEXT = r"""^(?:'|=")(\d+)"?$|^(\d+)[.,]0+$"""  # '0123, ="0123" and 123.0
+_KEPT_AS_TEXT = r"""^(?:'|=")(\d+)"?$|^(\d+)[.,]0+$|^'([-=+@].*)$"""  # '0123, ="0123", 123.0, '=A
 _SCIENTIFIC = r"^\d(?:[.,]\d+[eE]\+?|[eE]\+)\d{1,2}$"
 _ROUND_IN_R = re.compile(r"\de\+0\d")  # how R writes 100000
 _EXACT_DIGITS = 15  # of a number in a spreadsheet
@@ -44,7 +44,7 @@ def read_ids(chunk: pl.DataFrame, column: str, table: Table) -> pl.Series:
         raise rounded(inexact)
     cells = as_text(cells)
     given = cells.drop_nulls().unique()
-    ids = as_name(given).str.replace(_KEPT_AS_TEXT, "${1}${2}")
+    ids = as_name(given).str.replace(_KEPT_AS_TEXT, "${1}${2}${3}")
     ids = ids.set(ids.str.contains(_NO_ID) | (ids.str.len_chars() > MAX_TEXT_LENGTH), None)
     scientific = ids.str.contains(_SCIENTIFIC)
     if scientific.any():

@@ -30,6 +30,7 @@ _HEADINGS = {
     "unit": "units valueuom uom unitsourcevalue unitofmeasure resultunit resultunits valueunit"
     " unit",
     "specimen": "specimen specimentype specimensource sampletype fluid",
+    "route": "route",
     "status": "resultstatus observationstatus obsstatus status",
     "error": "error iserror inerror errorflag enteredinerror deleted isdeleted deletedflag"
     " cancelled canceled iscancelled void voided invalid retracted artifact artefact",
@@ -39,6 +40,11 @@ _HEADINGS = {
     "sex": "sex gender",
     "onset": "onset onsettime sepsisonset sepsisonsettime",
     "sepsis": "sepsis",
+    "on_arrival": "presentonarrival onarrival",
+    "arrival_time": "arrivaltime arrivedat",
+    "discharge_time": "dischargetime dischargedat",
+    "disposition": "disposition dischargedisposition",
+    "esrd": "esrd",
     "setting": "setting caresetting",
     "ward": "ward",
     "hospital": "hospital",
@@ -46,7 +52,7 @@ _HEADINGS = {
     "SepsisLabel": "sepsislabel",
 }
 _KNOWN = frozenset(" ".join(_HEADINGS.values()).split())
-_LONG_ROLES = ("code", "value", "text_value", "comparator", "unit")
+_LONG_ROLES = ("code", "value", "text_value", "comparator", "unit", "route")
 _STAY_ROLES = (
     "patient_id",
     "age",
@@ -54,6 +60,11 @@ _STAY_ROLES = (
     "sex",
     "onset",
     "sepsis",
+    "on_arrival",
+    "arrival_time",
+    "discharge_time",
+    "disposition",
+    "esrd",
     "hospital",
     "SepsisLabel",
 )

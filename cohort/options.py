@@ -14,6 +14,8 @@ from chart.events import CareSetting
 
 TIME_FORMATS = "excel, unix, days, hours, minutes, seconds, milliseconds, or a pattern"
 
+Definition = Literal["sepsis3", "ase", "sepsis2"]
+
 DataArgument = Annotated[
     Path, typer.Argument(help="A Parquet, CSV, .xlsx or PhysioNet file, or a folder of them.")
 ]
@@ -38,7 +40,7 @@ class ReadOptions:
         _option("The unit of a variable, code or column that has none, as in Temp=F.", "NAME=UNIT"),
     ] = None
     site: Annotated[
-        Path | None, _option("A site file with codes, units and the time zone.", "FILE")
+        Path | None, _option("A site file with codes, units, the time zone or tables.", "FILE")
     ] = None
     sender: Annotated[str | None, _option("Which sender of the site file to use.", "NAME")] = None
     timezone: Annotated[
@@ -59,6 +61,10 @@ class ReadOptions:
     ] = None
     onsets: Annotated[
         Path | None, _option("A table of encounter_id and onset; others are controls.", "FILE")
+    ] = None
+    definition: Annotated[
+        Definition | None,
+        _option("Find onsets by this definition; sepsis3 where the files have care but no labels."),
     ] = None
     stays: Annotated[
         Path | None, _option("A table with a row per stay: age, sex, sepsis or others.", "FILE")

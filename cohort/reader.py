@@ -15,6 +15,8 @@ from cohort.assembly import Assembly
 from cohort.cells import as_name, as_text, is_filled
 from cohort.codes import Codes, fold
 from cohort.cohort import Cohort
+from cohort.extract.description import read_description
+from cohort.extract.extract import Extract
 from cohort.history import of_stays
 from cohort.ids import read_ids
 from cohort.layout import Layout, Layouts
@@ -44,6 +46,8 @@ class Reader:
         self._options = options
         self._omissions = Omissions()
         self._codes = Codes(options)
+        self._description = read_description(options.site)
+        self.zone = self._codes.zone
         self._values = Values(self._codes, self._omissions)
         self._assembly = Assembly(options, self._values, self._omissions)
 
@@ -66,7 +70,7 @@ class Reader:
         self._codes.check_units_were_used()
         is_physionet = all(layout.is_physionet for _, layout in tables)
         if not is_physionet:  # whose units are published
-            self._values.check_ranges()
+            self._values.check_ranges(forgive_rare_codes=self._description is not None)
         for table, layout in side_tables:
             self._read_facts(table, layout)
         cohort = self._assembly.finish(path.name, timed, hourly=is_physionet)
@@ -87,7 +91,12 @@ class Reader:
             return find_tables(sources, place, layouts.score, bool(options.encoding))
 
         stays, onsets = tables_of(options.stays), tables_of(options.onsets)
-        own = tables_of(path, *filter(None, (options.stays, options.onsets)))
+        if self._description:
+            readers = (self._codes, self._values, self._omissions)
+            extract = Extract(path, self._description, options, *readers)
+            own, stays = extract.tables, stays + extract.stays
+        else:
+            own = tables_of(path, *filter(None, (options.stays, options.onsets)))
         headers = [[table.header.columns for table in each] for each in (own, stays + onsets)]
         found = list(zip(own + stays + onsets, layouts.of_each(*headers), strict=True))
         for table, layout in found[len(own) :]:
@@ -209,7 +218,8 @@ class Reader:
         self._omissions.add(unmatched, "rows", "the stay has no observations", table.name)
 
     def _times(self, table: Table, layout: Layout) -> Times:
-        all_times = _cells_of(table, layout, "time", "date", "available_at", "onset")
+        roles = ("time", "date", "available_at", "onset", "arrival_time", "discharge_time")
+        all_times = _cells_of(table, layout, *roles)
         return Times(self._options, self._codes.zone, self._omissions, all_times)
 
     def _keys(

@@ -61,6 +61,9 @@ class TableReadings:
         value = long_values(chunk, self._layout, rows_of(terminology.ANSWERS), is_named)
         if "text_value" in roles and is_named.any():
             others["text"] = as_name(chunk[roles["text_value"]]).set(~is_named, None)
+        if "route" in roles and (is_dose := rows_of({"Antibiotic"})).any():
+            routes = as_name(chunk[roles["route"]]).set(~is_dose, None)
+            others["text"] = care.with_routes(others.get("text"), value, routes, self._codes.site)
         if self._layout.is_meds and (is_bare := rows_of(care.ACTS) & value.is_null()).any():
             value = as_text(value).set(is_bare, "1")
         unit = as_name(chunk[roles["unit"]]) if "unit" in roles else pl.lit(None, pl.String)

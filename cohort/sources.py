@@ -79,7 +79,7 @@ def find_sources(
         raise UnusableError("no_file", f"{path}: no such file or folder")
     if export := ExportFolder.at(path):
         return [_of_history(path, _exported_history(export), omissions)]
-    files = _files_under(path, skip, omissions) if path.is_dir() else [path]
+    files = files_under(path, skip, omissions) if path.is_dir() else [path]
     sources, feeds = [], []
     for file in files:
         for source in _sources_in(file, encoding or "utf-8", omissions):
@@ -118,7 +118,7 @@ def _of_history(path: Path, rows: pl.DataFrame, omissions: Omissions) -> Source:
     )
 
 
-def _files_under(folder: Path, skip: Iterable[Path], omissions: Omissions) -> list[Path]:
+def files_under(folder: Path, skip: Iterable[Path], omissions: Omissions) -> list[Path]:
     is_meds = (folder / "data").is_dir() and (folder / "metadata").is_dir()
     skipped, files = {path.name: path for path in skip}, []
     for file in sorted((folder / "data" if is_meds else folder).rglob("*")):

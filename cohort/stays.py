@@ -93,6 +93,11 @@ class Stays:
             _refuse(found, "onset", onset, wanted, locate)
             rows = found[ROW].set(onset.is_null(), None)
             facts["onset_ms"], facts["place"] = onset, rows.map_elements(locate, pl.String)
+        for name, fact in (("arrival_time", "start_ms"), ("discharge_time", "discharge_ms")):
+            if facts.pop(name, None) is not None:
+                facts[fact] = self._noting_loss(found[name], times.read(found[name]), "a time")
+        for name in {"on_arrival", "esrd"}.intersection(facts):
+            facts[name] = self._noting_loss(found[name], as_yes_or_no(found[name]), "yes or no")
         if "sepsis" in facts:
             facts["sepsis"] = _yes_or_no(found, "sepsis", locate)
         if facts.pop("SepsisLabel", None) is not None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
 from cohort.cohort import Cohort
@@ -19,6 +20,14 @@ def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task(doing, total=total)
         yield lambda count: bar.advance(task, count)
+
+
+@contextmanager
+def progress_by_share(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """For work whose total may grow. Give it how much is done, and of how much."""
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(escape(doing), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def tell_what_was_left_out(cohort: Cohort) -> None:

@@ -27,6 +27,7 @@ PENDING = {name: number for number, name in enumerate(_PENDING, len(VARIABLES))}
 IDS = {variable.name: variable.id for variable in VARIABLES} | PENDING
 
 _ENOUGH_TO_JUDGE = 5
+_RARE_SHARE = 0.2
 # Ordinary values in these units pass the range check as those of the very ill.
 _EASILY_MISREAD = {"Bilirubin_total": "umol/L", "Bilirubin_direct": "umol/L", "Lactate": "mg/dL"}
 _EXTREME = 4
@@ -139,9 +140,20 @@ class Values:
                 source.likely_unit = _EASILY_MISREAD[name]
         return entries
 
-    def check_ranges(self) -> None:
-        """Stop where most of a code's values are impossible: its unit must be another."""
+    def check_ranges(self, forgive_rare_codes: bool = False) -> None:
+        """Stop where most of a code's values are impossible: its unit must be another.
+
+        A raw extract has many codes for a variable, and a rare one may hold only mistakes.
+        """
+        variables = {
+            code: getattr(self._codes.target(code), "name", "") for code, _ in self._sources
+        }
+        usable: Counter[str] = Counter()
+        for (code, _), source in self._sources.items():
+            usable[variables[code]] += source.usable
         for (code, unit), source in self._sources.items():
+            if forgive_rare_codes and 0 < source.refused < _RARE_SHARE * usable[variables[code]]:
+                continue
             if not unit and source.extreme >= max(4 * _ENOUGH_TO_JUDGE, 0.75 * source.usable):
                 self._omissions.note(
                     f"Most values of {code} are extremely high. If they are in"

@@ -1,0 +1,1 @@
+"""Extracts: a hospital's own tables, which a site file describes."""

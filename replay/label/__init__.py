@@ -1,0 +1,1 @@
+"""Sepsis labels for past stays, as a table that a clinician can check."""
