@@ -6,19 +6,23 @@ from typing import NamedTuple
 
 from alerts.record import ScreenLevel
 from alerts.screen.organs import (
+    AVPU,
     BEDSIDE,
+    GCS,
     HIGH_LACTATE,
     HR,
     LACTATE,
     PERFUSION,
     PRESSURE,
     SBP,
+    SOFT_PRESSURE,
     TESTS,
     WINDOW_MS,
     Criterion,
     Organ,
     abnormal,
     if_new,
+    may_be_failing,
     may_be_low_pressure,
     was_low_pressure,
 )
@@ -47,12 +51,18 @@ _NO_SIGN = (  # the temperature comes first, and the white cells last
     (RESP, 0, SIRS_BREATHS),
     (WBC, _FEW_CELLS, _MANY_CELLS),
 )
-_NEUTROPENIC = {NEUTROPHILS: 0.5, WBC: 1.0}  # white cells stand in where there is no differential
+_HYPOTHERMIA = 35
+_FEVER_SAMPLED_MS = 25 * MINUTE_MS  # so that a probe costs little more than a nurse's rounds
+_QSOFA_BREATHS = 22
+_SHOCKED_PULSE = 100
+_NEUTROPENIC_COUNT, _NEUTROPENIC_CELLS = 0.5, 1.0  # the cells stand in if there is no differential
+_NEUTROPENIC = {NEUTROPHILS: _NEUTROPENIC_COUNT, WBC: _NEUTROPENIC_CELLS}
 _NEUTROPENIA_MS = 2 * DAY_MS
 _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
 _ICU_SIGNS = 3
+_NONE: tuple[dict[Organ, Criterion], list[Reading]] = {}, []
 _SEVERITY = attrgetter("severity")
 
 
@@ -79,20 +89,35 @@ def screen(
     """
     # This runs for every event, so the common answers come from a look at the values alone.
     values, shock_only = timeline.latest_values, "sepsis" not in levels
-    if shock_only and not (
-        values[LACTATE] >= _SHOCK_LACTATE
-        or values[SBP] < _COLLAPSED_SBP
-        or ((setting != "icu" or values[LACTATE] >= HIGH_LACTATE) and may_be_low_pressure(values))
-    ):
-        return None
     temperature, cells = values[TEMP], values[WBC]
-    if not (late or temperature >= _FEVER):
-        count = (values[HR] > SIRS_PULSE) + (values[RESP] > SIRS_BREATHS) + (temperature < _COLD)
-        if count + (cells < _FEW_CELLS or cells > _MANY_CELLS) < 2:
-            return None
-    failing, signs = _failing_with_signs(timeline, shock_only, late)
+    is_neutropenic = cells <= _NEUTROPENIC_CELLS or values[NEUTROPHILS] <= _NEUTROPENIC_COUNT
+    if shock_only:
+        is_suspect = (
+            values[LACTATE] >= _SHOCK_LACTATE
+            or values[SBP] < _COLLAPSED_SBP
+            or (
+                (setting != "icu" or values[LACTATE] >= HIGH_LACTATE)
+                and may_be_low_pressure(values)
+            )
+        )
+    else:
+        is_suspect = is_neutropenic or (
+            (
+                late
+                or values[HR] > SIRS_PULSE
+                or values[RESP] > SIRS_BREATHS
+                or temperature >= _FEVER
+                or temperature < _COLD
+                or values[LACTATE] >= HIGH_LACTATE
+            )
+            and may_be_failing(values)
+        )
+    failing, signs = (
+        _failing_with_signs(timeline, setting, shock_only, late) if is_suspect else _NONE
+    )
     if not failing:
-        return None
+        may_be_nearing = not shock_only and values[SBP] <= SOFT_PRESSURE.limit and setting != "icu"
+        return _nearing_shock(timeline) if may_be_nearing else None
     is_shock = "shock" in levels and _is_shock(
         timeline, setting, failing, _is_infected(signs, setting)
     )
@@ -143,7 +168,7 @@ def still_failing(
 
 
 def _failing_with_signs(
-    timeline: Timeline, shock_only: bool, late: bool
+    timeline: Timeline, setting: CareSetting, shock_only: bool, late: bool
 ) -> tuple[dict[Organ, Criterion], list[Reading]]:
     """The newly failing organs that go with signs of inflammation, and those signs."""
     now_ms = timeline.newest_ms or 0
@@ -154,28 +179,42 @@ def _failing_with_signs(
     neutropenia = None if shock_only else _neutropenia(timeline, now_ms)
     if not suspects and not neutropenia:
         return {}, []
-    signs = signs_now = _signs(timeline, now_ms)
-    if not _has_vital_sign(signs_now):
-        return {}, []
-    is_inflamed = _is_inflamed(signs_now)
+    signs = _signs(timeline, now_ms)
+    if not _has_vital_sign(signs):
+        # Normal vital signs do not excuse a result, but later ones are the start of a recovery.
+        results = [neutropenia, *(reading for rule, reading in suspects if rule in tests)]
+        if setting == "icu" or not any(r and (late or r.time_ms == now_ms) for r in results):
+            return {}, []
+    if setting == "icu":
+        is_inflamed = len(signs) >= 2 or _has_fever(signs)
+    else:
+        if not (signs and signs[0].variable == TEMP):
+            signs = _earlier_fever(timeline, since_ms) + signs
+        is_inflamed = _is_inflamed(signs) or any(
+            reading.time_ms >= since_ms
+            and _needs_no_other_sign(reading, signs[0])
+            and if_new(timeline, rule, reading)
+            for rule, reading in (suspects if signs else ())
+        )
     failing: dict[Organ, Criterion] = {}
+    cited = signs
     for rule, reading in suspects:
         its_signs = signs
         if not (is_inflamed and reading.time_ms >= since_ms):
-            if not (late and rule in tests):
+            if not (late and rule in tests and _has_vital_sign(signs)):
                 continue
             its_signs = _signs(timeline, min(now_ms, reading.time_ms + _AROUND_DRAW_MS))
             if not _is_inflamed(its_signs):
                 continue
         if met := if_new(timeline, rule, reading):
-            signs = signs_now if is_inflamed else its_signs
+            cited = signs if is_inflamed else its_signs
             # The first rule of an organ is the one that a nurse would quote.
             first = failing.setdefault(rule.organ, met)
             if met.severity > first.severity:
                 failing[rule.organ] = first._replace(severity=met.severity)
-    if neutropenia and is_inflamed and signs_now[0].variable == TEMP:
+    if neutropenia and is_inflamed and signs[0].variable == TEMP:
         failing["neutropenia"] = Criterion(neutropenia, "neutropenia")
-    return failing, signs
+    return failing, cited
 
 
 def _has_vital_sign(signs: list[Reading]) -> bool:
@@ -183,8 +222,40 @@ def _has_vital_sign(signs: list[Reading]) -> bool:
 
 
 def _is_inflamed(signs: list[Reading]) -> bool:
-    """Two SIRS signs. A fever is enough, since age and beta blockers mute the other signs."""
-    return len(signs) >= 2 or _has_fever(signs)
+    """Two SIRS signs. Fever or hypothermia is enough: age and beta blockers mute the others."""
+    return len(signs) >= 2 or any(
+        sign.variable == TEMP and not _HYPOTHERMIA < sign.value < _FEVER for sign in signs
+    )
+
+
+def _needs_no_other_sign(failing: Reading, sign: Reading) -> bool:
+    """Whether a finding is too grave to wait for a second sign of inflammation."""
+    if failing.variable == LACTATE:
+        return failing.value >= _SHOCK_LACTATE
+    if sign.variable == RESP:  # together they make two points of qSOFA
+        return sign.value >= _QSOFA_BREATHS and failing.variable in (SBP, GCS, AVPU)
+    return sign.variable == HR and sign.value >= _SHOCKED_PULSE and failing.variable == SBP
+
+
+def _nearing_shock(timeline: Timeline) -> Finding | None:
+    """Two points of qSOFA, with a pulse above the pressure: the young keep theirs up until late."""
+    values, now_ms = timeline.latest_values, timeline.newest_ms or 0
+    if not (values[RESP] >= _QSOFA_BREATHS and values[HR] > max(values[SBP], _SHOCKED_PULSE)):
+        return None
+    pressure, signs = timeline.latest(SBP, now_ms - WINDOW_MS), _signs(timeline, now_ms)
+    if pressure is None or not {HR, RESP} <= {sign.variable for sign in signs}:
+        return None
+    if not if_new(timeline, SOFT_PRESSURE, pressure):
+        return None
+    return Finding("sepsis", tuple(map(Criterion, (pressure, *signs))))
+
+
+def _earlier_fever(timeline: Timeline, since_ms: int) -> list[Reading]:
+    """Paracetamol often takes a fever down before the tests are back."""
+    reading = timeline.latest(TEMP, since_ms)
+    while reading and reading.value < _FEVER:
+        reading = timeline.latest(TEMP, since_ms, reading.time_ms - _FEVER_SAMPLED_MS)
+    return [reading] if reading else []
 
 
 def _has_fever(signs: list[Reading]) -> bool:

@@ -14,6 +14,7 @@ Organ = Literal[
 ]
 
 HR, SBP, MAP, DBP, LACTATE = (BY_NAME[name].id for name in ("HR", "SBP", "MAP", "DBP", "Lactate"))
+GCS, AVPU = BY_NAME["GCS"].id, BY_NAME["AVPU"].id
 
 WINDOW_MS = 6 * HOUR_MS  # within which criteria must lie of each other
 HIGH_LACTATE = 2
@@ -27,6 +28,7 @@ _SAMPLED_AGO_MS = [hours * HOUR_MS for hours in (12, 16, 20, 24, 36, 48)]
 _TEST_BASELINE_MS = 7 * DAY_MS
 _TEST_BASELINE_RESULTS = 40
 _TEST_CHANGE = 1.5  # times the best earlier result
+_KIDNEY_RISE, _KIDNEY_RISE_MS = 0.5, 2 * DAY_MS  # of creatinine: enough from any baseline
 _DIALYSIS_CREATININE = 4.0  # from such a start, creatinine swings widely between sessions
 _SAME_CUFF_MS = 5 * MINUTE_MS
 _LOW_FLOW_SEVERITY = 0.3  # of oxygen whose amount was charted in another way: 2 to 3 L a minute
@@ -75,6 +77,7 @@ PRESSURE = (
     _rule("pressure", "SBP", limit=_LOW_SBP, step=-20, margin=10),
     _rule("pressure", "MAP", limit=_LOW_MAP, step=-15, margin=8),
 )
+SOFT_PRESSURE = _rule("pressure", "SBP", limit=100, step=-20, margin=10)  # as in qSOFA
 BEDSIDE = (
     *PRESSURE,
     _rule("mind", "GCS", limit=15, step=-5, margin=2),
@@ -91,6 +94,9 @@ TESTS = (
     _rule("liver", "Bilirubin_total", limit=2, step=6),
     _rule("platelets", "Platelets", limit=100, step=-60),
 )
+# Between what values each rule is certainly not met. An unmeasured value, NaN, is beyond neither.
+_UPPER_LIMITS = [(r.variable, r.limit + r.slack) for r in BEDSIDE + TESTS if r.step > 0]
+_LOWER_LIMITS = [(r.variable, r.limit - r.slack) for r in BEDSIDE + TESTS if r.step < 0]
 
 
 def abnormal(
@@ -143,6 +149,17 @@ def borderline(timeline: Timeline) -> dict[str, float]:
             if severity * abs(rule.step) > -rule.margin:
                 found[rule.organ] = max(severity, found.get(rule.organ, severity))
     return {organ: severity for organ, severity in found.items() if severity <= 0}
+
+
+def may_be_failing(values: Sequence[float]) -> bool:
+    """A quick look at the latest values, however old."""
+    for variable, limit in _UPPER_LIMITS:
+        if values[variable] >= limit:
+            return True
+    for variable, limit in _LOWER_LIMITS:
+        if values[variable] <= limit:
+            return True
+    return _may_be_low_mean(values)
 
 
 def may_be_low_pressure(values: Sequence[float]) -> bool:
@@ -218,6 +235,10 @@ def _against_earlier_results(
     has_worsened = rule.severity(now.value) > rule.severity(best.value)
     has_worsened &= round(high - low * _TEST_CHANGE, 3) >= 0
     if rule.organ == "kidney":
+        lately = [result for result in earlier if now.time_ms - result.time_ms <= _KIDNEY_RISE_MS]
+        if lately and not has_worsened:
+            best = min(lately, key=lambda result: result.value)
+            has_worsened = round(now.value - best.value, 3) >= _KIDNEY_RISE
         return has_worsened and earlier[-1].value < _DIALYSIS_CREATININE, best
     if has_worsened:
         return True, best

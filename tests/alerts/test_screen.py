@@ -5,7 +5,7 @@ from alerts.wording import describe_finding
 from chart.chart import Chart
 from tests.support.patients import WELL, as_event, vitals
 
-SIRS = WELL | {"HR": 104, "Resp": 23}
+SIRS = WELL | {"HR": 104, "Resp": 21}
 INFECTED = SIRS | {"Temp": 38.7}
 LOW = {"SBP": 84, "DBP": 50}
 
@@ -50,7 +50,7 @@ def test_a_failing_organ_counts_with_signs_and_not_without(
 ):
     assert met(*before, (24, SIRS | just_beyond)) == ("sepsis", organ)
     assert met(*before, (24, SIRS | at_the_limit)) is None
-    assert met(*before, (24, WELL | {"HR": 104} | just_beyond)) is None
+    assert met(*before, (24, WELL | {"HR": 96} | just_beyond)) is None
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,12 @@ def test_what_is_usual_for_the_patient_is_not_new(usual, much_the_same, worse):
     assert met(*day_of(usual), (24, INFECTED | worse)) is not None
 
 
+def test_a_naturally_low_pressure_is_not_taken_for_the_start_of_shock():
+    breathless = WELL | {"HR": 110, "Resp": 24, "SBP": 94}
+    assert met(*day_of({"SBP": 98}), (24, breathless)) is None
+    assert met(*day_of({}), (24, breathless)) == ("sepsis",)
+
+
 def test_what_began_in_this_stay_is_new_though_it_came_before_the_fever():
     since = [(hour, WELL | {"O2Flow": 3}) for hour in range(24, 40, 4)]
     assert met(*day_of({}), *since, (40, INFECTED | {"O2Flow": 3})) == ("sepsis", "oxygen")
@@ -87,6 +93,38 @@ def test_a_first_creatinine_and_the_swings_of_dialysis_do_not_count():
     assert met((0, INFECTED | {"Creatinine": 6})) is None
     sessions = [(0, {"Creatinine": 8.1}), (24, {"Creatinine": 3.9})]
     assert met(*sessions, (72, INFECTED | {"Creatinine": 8.4})) is None
+
+
+def test_a_quick_rise_in_creatinine_counts_from_a_high_baseline():
+    assert met((0, {"Creatinine": 2}), (40, INFECTED | {"Creatinine": 2.5})) == ("sepsis", "kidney")
+    assert met((0, {"Creatinine": 2}), (90, INFECTED | {"Creatinine": 2.5})) is None
+
+
+@pytest.mark.parametrize(
+    ("enough", "not_enough"),
+    [
+        ({"Temp": 35, "Platelets": 60}, {"Temp": 35.5}),
+        ({"HR": 95, "Lactate": 4}, {"Lactate": 3.9}),
+        ({"WBC": 19, "Lactate": 4}, {"WBC": 9}),
+        ({"HR": 100, "SBP": 88}, {"HR": 99}),
+        ({"Resp": 22, "SBP": 88}, {"Resp": 21}),
+        ({"Resp": 22, "AVPU": 1}, {"Resp": 20, "HR": 110}),
+        ({"Resp": 22, "SBP": 100, "HR": 104}, {"HR": 98}),
+    ],
+)
+def test_a_grave_finding_does_not_wait_for_two_signs_outside_intensive_care(enough, not_enough):
+    assert met((0, WELL | enough)) is not None
+    assert met((0, WELL | enough | not_enough)) is None
+    assert met((0, WELL | enough), setting="icu") is None
+
+
+@pytest.mark.parametrize("result", [{"Lactate": 3}, {"Neutrophils": 0.2}])
+def test_a_fever_that_has_been_brought_down_counts_for_six_hours(result):
+    fever = (0, WELL | {"Temp": 38.9})
+    finding = finding_of(fever, (1, WELL), (2, WELL | result))
+    assert describe_finding(finding)[-1].text == "temperature 38.9 C"
+    assert met(fever, (1, WELL), (7, WELL | result)) is None
+    assert met(fever, (1, WELL), (2, WELL | result), (3, WELL)) is None  # or nobody could recover
 
 
 def test_the_newest_word_on_oxygen_decides():
@@ -144,6 +182,6 @@ def test_the_criteria_are_readings_from_the_chart():
         "creatinine 2.1 mg/dL, up from 0.9 in 10 h",
         "diastolic pressure 42 mmHg (mean 60)",
         "pulse 104",
-        "breathing rate 23",
+        "breathing rate 21",
     ]
     assert all(contributor.value == ill[contributor.variable] for contributor in contributors)

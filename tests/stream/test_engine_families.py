@@ -36,6 +36,12 @@ COLD_SHOCK = {"HR": (105, 135), "Temp": (36.1, 37.4), "Resp": (23, 32), "SBP": (
 SEPTIC = {
     "shock without fever": (COLD_SHOCK, {"Lactate": (4, 8), "WBC": (14, 26)}),
     "shock without fever or tests": (COLD_SHOCK, None),
+    "shock with slow breathing": (COLD_SHOCK | {"Resp": (14, 20)}, None),
+    "shock with the pressure kept up": (COLD_SHOCK | {"SBP": (90, 100)}, None),
+    "shock under beta blockers": (COLD_SHOCK | {"HR": (60, 88)}, {"Lactate": (3, 7)}),
+    "hypothermia with a slow pulse": ({"Temp": (33, 35), "HR": (50, 88)}, {"Lactate": (2.4, 5)}),
+    "high lactate with a fast pulse alone": ({"HR": (92, 110)}, {"Lactate": (4, 9)}),
+    "confusion without fever": ({"Resp": (22, 28), "AVPU": (1, 1)}, {"WBC": (9, 18)}),
     "slow pulse": (FEVER | {"HR": (55, 85), "Resp": (18, 28), "SBP": (76, 89)}, {}),
     "neutropenic fever": ({"Temp": (38, 39.5), "HR": (80, 120)}, {"WBC": (0.1, 0.9)}),
     "hypothermia": (
@@ -63,6 +69,9 @@ QUIET = {
     "naturally low pressure": ({"SBP": (88, 98), "HR": (58, 76)}, {}, {}),
     "steady dialysis values": ({}, {}, {"Creatinine": (6, 9), "BUN": (45, 80), "Hgb": (9, 11)}),
 }
+# Real emergency patients who are older and have these vital signs are septic often enough to be
+# paged for, and the model says so. These are the ages up to which each is quiet there and on a ward.
+QUIET_UP_TO = {"anxiety": (35, 70), "naturally low pressure": (35, 60)}
 FALSE_READINGS = [
     {"HR": (160, 240)},
     {"Resp": (36, 60)},
@@ -101,6 +110,13 @@ class Patient:
         results = self.draw(NORMAL_TESTS | changes)
         self.messages.append(vitals(self.name, hour, results, received=hour + TESTS_BACK_HOURS))
 
+    def send_values_one_by_one(self):
+        whole, self.messages = self.messages, []
+        for message in whole:
+            values = message.get("observations", [])
+            values = self.random.sample(values, len(values))
+            self.messages += [message | {"observations": [value]} for value in values] or [message]
+
     def begin(self, presentation, usual_tests=None):
         """Returns the hour at which the patient presents."""
         self.admit("emergency" if presentation == "emergency" else "ward")
@@ -137,22 +153,36 @@ def test_a_septic_patient_is_paged_for_by_the_time_the_first_tests_are_back(fami
         patient.observe(hour, bedside)
         if tests is not None:
             patient.test(hour, tests)
+    for patient in patients[::3]:
+        patient.send_values_one_by_one()
     pages = first_pages(patients)
     assert [patient.messages[-2:] for patient in patients if patient.name not in pages] == []
     assert {page.time.isoformat() for page in pages.values()} == {patients[0].messages[-1]["time"]}
 
 
-@pytest.mark.parametrize("presentation", PRESENTATIONS)
-@pytest.mark.parametrize("family", QUIET)
-def test_a_patient_who_is_not_septic_is_not_paged_for(family, presentation):
+def not_septic(family, presentation, ages):
     always, today, tests = QUIET[family]
     patients = family_of(f"{family} {presentation}", always)
     for patient in patients:
+        patient.age = patient.random.choice([*ages, patient.random.randint(*ages)])
         hour = patient.begin(presentation, tests)
         patient.observe(hour, today)
         patient.test(hour, tests)
         patient.observe(hour + 2, today)
-    assert needless(patients) == []
+    return patients
+
+
+@pytest.mark.parametrize("presentation", PRESENTATIONS)
+@pytest.mark.parametrize("family", QUIET)
+def test_a_patient_who_is_not_septic_is_not_paged_for(family, presentation):
+    oldest = QUIET_UP_TO.get(family, (90, 90))[presentation != "emergency"]
+    assert needless(not_septic(family, presentation, (25, oldest))) == []
+
+
+@pytest.mark.parametrize("family", QUIET_UP_TO)
+def test_on_a_ward_few_of_the_old_are_paged_for_either(family):
+    patients = [p for where in PRESENTATIONS[1:] for p in not_septic(family, where, (70, 90))]
+    assert len(needless(patients)) <= 0.15 * len(patients)
 
 
 @pytest.mark.parametrize("setting", ["emergency", "ward", "icu"])
