@@ -69,6 +69,11 @@ class Moment:
         return care.since(began_ms) if began_ms and care is not NO_CARE else care
 
     @property
+    def may_precede_last_alert(self) -> bool:
+        """Events that are read again after state was lost can share the time of an alert."""
+        return self.state.clock_ms == self.state.decided_until_ms
+
+    @property
     def grounds(self) -> Grounds:
         return Grounds(self.evidence.time_ms, self.step.situation.ward, self.rules.setting)
 

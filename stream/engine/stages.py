@@ -35,8 +35,10 @@ def decide(moment: Moment) -> None:
         state.episode.open &= bar != "merged"
     elif bar in ("discharged", "cancelled", "merged"):
         _end(moment, bar, moment.step.time_ms)
-    elif bar or state.score is None:
+    elif bar or (state.score is None and moment.step.withdrawn):
         _end(moment, bar or "retracted", moment.evidence.time_ms)
+    elif state.score is None:  # its alert outlived its chart, as when Redis is lost
+        lapse(moment)
     else:
         for stage in STAGES:
             stage(moment)
@@ -45,6 +47,8 @@ def decide(moment: Moment) -> None:
 def lapse(moment: Moment) -> None:
     """An old episode must not hide a new illness."""
     episode, step, seen_ms = moment.state.episode, moment.step, moment.seen_ms
+    if moment.may_precede_last_alert:
+        return
     if step.beginning in ("patient", "readmission"):
         moment.state.backlog_since_ms = None  # what was waiting to page is not of this stay
     if step.beginning == "patient" or (
@@ -122,7 +126,8 @@ def rearm(moment: Moment) -> None:
 
 def silence(moment: Moment) -> None:
     """Where nothing may page, an earlier page must not go on calling people either."""
-    if moment.state.episode.is_alerting and (reason := silence_of(moment)):
+    reason = moment.state.episode.is_alerting and silence_of(moment)
+    if reason and not moment.may_precede_last_alert:
         ending: ClearReason = "comfort_care" if reason == "comfort_care" else "silenced"
         _end(moment, ending, moment.evidence.time_ms)
 

@@ -409,3 +409,24 @@ class TestCarryingOn:
                 assert [alert.id for alert in published + sent] == [alert.id for alert in whole]
             assert len(published + sent) <= len(whole)
             assert (published + sent)[-1].level == "shock"
+
+    @pytest.mark.parametrize(
+        "messages",
+        [
+            [movement("A", 1, "admit"), vitals("A", 1, HOT)],
+            [movement("A", 0, "discharge"), movement("A", 1, "admit"), vitals("A", 1, HOT)],
+            [vitals("A", 1, HOT, ward="PACU"), movement("A", 1, "update", ward="4B")],
+        ],
+    )
+    def test_what_came_before_an_alert_at_its_own_time_does_not_end_it(self, messages):
+        site = {"wards": {"PACU": {"silent": True}}}
+        state = EncounterState("A")
+        state.adopt([alert for alert in alerts_of(messages, **site) if not alert.held])
+        again = scripted_engine(**site).process(map(as_event, messages), {"A": Encounter(state)})
+        assert (again.alerts, again.alerting[-1]) == ([], True)
+
+    def test_an_alert_whose_chart_was_lost_is_not_taken_for_retracted(self):
+        state = EncounterState("A")
+        state.adopt(alerts_of([vitals("A", 0, HOT)]))
+        moved = as_event(movement("A", 1, "update", bed="2"))
+        assert scripted_engine().process([moved], {"A": Encounter(state)}).alerts == []

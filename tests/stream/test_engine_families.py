@@ -70,7 +70,7 @@ QUIET = {
     "steady dialysis values": ({}, {}, {"Creatinine": (6, 9), "BUN": (45, 80), "Hgb": (9, 11)}),
 }
 # Real emergency patients who are older and have these vital signs are septic often enough to be
-# paged for, and the model says so. These are the ages up to which each is quiet there and on a ward.
+# paged for, and the model says so. Each is quiet up to these ages: there, and on a ward.
 QUIET_UP_TO = {"anxiety": (35, 70), "naturally low pressure": (35, 60)}
 FALSE_READINGS = [
     {"HR": (160, 240)},
