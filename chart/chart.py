@@ -5,25 +5,63 @@ again afterwards. So each amendment is remembered, and bars what it has overrule
 """
 
 import math
-from collections.abc import Hashable
+import sys
+from array import array
+from copy import copy
+from typing import Any
+
+from msgspec import Struct
 
 from chart.clock import MINUTE_MS
-from chart.events import ANY_VARIABLE, PLAIN, Detail, Measurements, Status
-from chart.timeline import Reading, Timeline
+from chart.condensing import NO_HORIZON_MS, condense
+from chart.events import ANY_VARIABLE, PLAIN, Comparator, Detail, Measurements, Status
+from chart.timeline import Columns, Reading, Timeline
 from chart.variables import VARIABLES
 
 CLOCK_SKEW_MS = MINUTE_MS  # a reading stamped further ahead is charted when it was received
+_CONDENSED_EVERY = 512  # readings
+
+_Key = tuple[Any, ...]
+_Amendment = tuple[Status, Reading, int | None]
+
+
+class ChartSnapshot(Struct, forbid_unknown_fields=True):
+    """All that a chart holds, its columns as little-endian bytes. Part of the stored format."""
+
+    times: bytes
+    variables: bytes
+    values: bytes
+    results: bytes
+    comparators: dict[tuple[int, int, float], Comparator]
+    texts: list[str | None]
+    amendments: list[_Amendment]
+    barred: set[_Key]
+    issued: dict[_Key, int]
+    charted_early: dict[int, int]
+    condense_at: int
+    horizon_ms: int
 
 
 class Chart:
-    __slots__ = ("_amendments", "_barred", "_charted_early", "_issued", "timeline")
+    __slots__ = (
+        "_amendments",
+        "_barred",
+        "_charted_early",
+        "_condense_at",
+        "_issued",
+        "horizon_ms",
+        "timeline",
+    )
 
-    def __init__(self) -> None:
+    def __init__(self, condensed: bool = False) -> None:
+        """A condensed chart keeps a bounded part of its readings, as chart.condensing says."""
         self.timeline = Timeline()
+        self.horizon_ms = NO_HORIZON_MS  # hours before it have been let go of
+        self._condense_at = _CONDENSED_EVERY if condensed else sys.maxsize
         # With their issue times; and, as final, the values that a later final one replaced.
-        self._amendments: list[tuple[Status, Reading, int | None]] = []
-        self._barred: set[Hashable] = set()
-        self._issued: dict[Hashable, int] = {}  # of the newest version of a result
+        self._amendments: list[_Amendment] = []
+        self._barred: set[_Key] = set()
+        self._issued: dict[_Key, int] = {}  # of the newest version of a result
         self._charted_early: dict[int, int] = {}  # from a stamp that was ahead to its receipt
 
     @property
@@ -36,6 +74,8 @@ class Chart:
         """Take an event in. Returns the earliest time whose readings changed, if any did."""
         timeline, time_ms, received_ms = self.timeline, event.time_ms, event.received_ms
         timeline.revision += 1
+        if len(timeline) >= self._condense_at:
+            self._condense()
         early_ms = None
         if received_ms is not None and time_ms - received_ms > CLOCK_SKEW_MS:
             time_ms = self._charted_early.setdefault(time_ms, received_ms)
@@ -54,14 +94,59 @@ class Chart:
             changed += self._enter(detail.status, reading, detail.issued_ms)
         return min((reading.time_ms for reading in changed), default=None)
 
-    def export(self, encounter_id: str) -> list[Measurements]:
-        """Events that bring all that this chart knows into another."""
+    def absorb(self, other: "Chart") -> int | None:
+        """Take in all that another chart knows. Returns what `apply` does."""
+        changes: list[int | None] = []
+        if other.size_bytes > self.size_bytes:  # so the work is that of the smaller chart
+            events = self._as_events()
+            self.restore(other.snapshot())
+            changes += self.timeline.columns.times[:1]
+        else:
+            events = other._as_events()
+        changes += map(self.apply, events)
+        return min((time_ms for time_ms in changes if time_ms is not None), default=None)
+
+    def snapshot(self) -> ChartSnapshot:
+        """It is only valid until the next change."""
+        times, variables, values, results, comparators, texts = self.timeline.columns
+        return ChartSnapshot(
+            *(bytes(times), bytes(variables), bytes(values), bytes(results), comparators, texts),
+            *(self._amendments, self._barred, self._issued, self._charted_early),
+            *(self._condense_at, self.horizon_ms),
+        )
+
+    def restore(self, saved: ChartSnapshot) -> None:
+        self.timeline.revision += 1
+        self.timeline.replace(
+            Columns(
+                array("q", saved.times),
+                bytearray(saved.variables),
+                array("f", saved.values),
+                array("Q", saved.results),
+                copy(saved.comparators),
+                copy(saved.texts),
+            )
+        )
+        self._amendments, self._barred = copy(saved.amendments), copy(saved.barred)
+        self._issued, self._charted_early = copy(saved.issued), copy(saved.charted_early)
+        self._condense_at, self.horizon_ms = saved.condense_at, saved.horizon_ms
+
+    def _condense(self) -> None:
+        columns, self.horizon_ms = condense(self.timeline.columns)
+        if len(columns.times) < len(self.timeline):
+            self.timeline.replace(columns)
+            if early := self._charted_early:
+                kept = set(columns.times)
+                self._charted_early = {stamp: at for stamp, at in early.items() if at in kept}
+        self._condense_at = len(columns.times) + _CONDENSED_EVERY
+
+    def _as_events(self) -> list[Measurements]:
         known = self._amendments.copy()
         known += [("final", r, self._issued.get(_version(r))) for r in self.timeline.readings()]
         stamps = {received_ms: stamp_ms for stamp_ms, received_ms in self._charted_early.items()}
         return [
             Measurements(
-                encounter_id,
+                "",
                 stamps.get(reading.time_ms, reading.time_ms),
                 bytes([reading.variable]),
                 [reading.value],
@@ -177,11 +262,11 @@ class Chart:
         return [*old, new] if new and self.timeline.insert(*new) else old
 
 
-def _version(reading: Reading) -> Hashable:
+def _version(reading: Reading) -> _Key:
     """What the final values of one result share."""
     return reading.time_ms, reading.variable, reading.result
 
 
-def _correction(reading: Reading) -> Hashable:
+def _correction(reading: Reading) -> _Key:
     """What the corrections of one result share: with an id, they may change its time."""
     return (reading.variable, reading.result) if reading.result else _version(reading)

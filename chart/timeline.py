@@ -10,20 +10,20 @@ import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Set
-from itertools import compress, takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from copy import copy
+from operator import itemgetter
+from typing import NamedTuple
 
 from chart.clock import HOUR_MS, MINUTE_MS
-from chart.variables import VARIABLES
-
-if TYPE_CHECKING:
-    from chart.events import Comparator
+from chart.events import Comparator
+from chart.variables import CARE_IDS, VARIABLES
 
 # Readings this close together come from a monitor. Their median stands for them, so that one
 # artefact does not become the hour's value.
 BURST_MS = 10 * MINUTE_MS
 BURST_READINGS = 5
 
+_MIDDLE = BURST_READINGS // 2
 _BLANK_HOUR = array("f", [math.nan] * len(VARIABLES))
 _SCALES = [10**variable.decimals for variable in VARIABLES]
 
@@ -37,80 +37,111 @@ class Reading(NamedTuple):
     text: str | None = None
 
 
-class Timeline:
-    """Readings are flat columns, since a worker holds many thousands of timelines.
+class Columns(NamedTuple):
+    """Readings in time order. They are flat, since a worker holds many thousands of timelines."""
 
-    Whoever changes it raises `revision` first, so that `as_of` can undo later changes.
-    """
+    times: array[int]
+    variables: bytearray
+    values: array[float]
+    results: array[int]  # empty until the first id comes
+    comparators: dict[tuple[int, int, float], Comparator]  # by time, variable and value
+    texts: list[str | None]  # empty until the first text comes
+
+
+# A revision, a position, and how many readings were added there, the one that was removed, or the
+# columns that were replaced.
+_Change = tuple[int, int, int | Reading | Columns]
+
+
+class Timeline:
+    """Whoever changes it raises `revision` first, so that `as_of` can undo later changes."""
 
     __slots__ = (
+        "_changes",
         "_comparators",
         "_newest_hour",
-        "_removed",
         "_results",
-        "_revisions",
         "_texts",
         "_times",
         "_values",
         "_variables",
         "latest_values",
+        "newest_ms",
         "removal_revision",
         "revision",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, columns: Columns | None = None) -> None:
         self.revision = 0
         self.removal_revision = -1  # the last that corrected or retracted a reading
+        self._changes: list[_Change] = []
+        self._adopt(columns or Columns(array("q"), bytearray(), array("f"), array("Q"), {}, []))
+
+    def _adopt(self, columns: Columns) -> None:
+        self._times, self._variables, self._values = columns[:3]
+        self._results, self._comparators, self._texts = columns[3:]
+        self.newest_ms: int | None = self._times[-1] if self._times else None
+        self._newest_hour: array[float] | None = None
         # What `latest` gives for each variable, however old, or NaN: a quick first look.
         self.latest_values = _BLANK_HOUR[:]
-        self._times = array("q")
-        self._variables = bytearray()
-        self._values = array("f")
-        self._revisions = array("I")
-        self._results: array[int] | None = None  # made when the first id comes
-        self._texts: list[str | None] | None = None  # likewise
-        self._comparators: dict[tuple[int, int, float], Comparator] = {}
-        self._removed: list[tuple[Reading, int, int]] = []  # with the revisions that it spanned
-        self._newest_hour: array[float] | None = None
+        rest = bytes(self._variables)
+        while rest:
+            self._note_latest(rest[0])
+            rest = rest.translate(None, rest[:1])
 
     def __len__(self) -> int:
         return len(self._times)
 
     @property
-    def newest_ms(self) -> int | None:
-        return self._times[-1] if self._times else None
-
-    @property
     def size_bytes(self) -> int:
         """Roughly, spare room in the columns included."""
-        return len(self._times) * (21 if self._results is None else 30) + 200 * len(self._removed)
+        return 15 * len(self._times) + 9 * (len(self._results) + len(self._texts))
 
     @property
     def oldest_hour(self) -> int:
         return self._times[0] // HOUR_MS
 
+    @property
+    def columns(self) -> Columns:
+        """Its own, to be read and not changed."""
+        required = self._times, self._variables, self._values
+        return Columns(*required, self._results, self._comparators, self._texts)
+
+    def replace(self, columns: Columns) -> None:
+        self._changes.append((self.revision, 0, self.columns))
+        self._adopt(columns)
+
+    def settle(self) -> None:
+        """Forget the changes so far: no earlier revision will be asked for."""
+        self._changes.clear()
+
     def add(self, time_ms: int, variables: bytes, values: list[float]) -> bool:
         """Add readings that have no id or comparator. False if all were there already."""
-        times, count = self._times, len(variables)
-        previous_ms = times[-1] if times else time_ms - 2 * HOUR_MS
-        if time_ms - previous_ms <= BURST_MS or len(set(variables)) < count:
+        times, count, previous_ms = self._times, len(variables), self.newest_ms
+        if previous_ms is None:
+            previous_ms = time_ms - 2 * HOUR_MS
+        if time_ms <= previous_ms or len(set(variables)) < count:
             if count == 1:
                 return self.insert(time_ms, variables[0], values[0])
             added = False
             for variable, value in zip(variables, values, strict=False):
                 added |= self.insert(time_ms, variable, value)
             return added
-        # The usual case, in bulk: the newest readings, and part of no burst.
+        # The usual case, in bulk: the newest readings.
+        start = len(times)
+        self._changes.append((self.revision, start, count))
+        self.newest_ms = time_ms
         times.fromlist([time_ms] * count)
         self._variables += variables
         self._values.fromlist(values)
-        self._revisions.fromlist([self.revision] * count)
-        if self._results is not None:
+        if self._results:
             self._results.fromlist([0] * count)
-        if self._texts is not None:
+        if self._texts:
             self._texts += [None] * count
         if time_ms // HOUR_MS > previous_ms // HOUR_MS:
             self._newest_hour = _BLANK_HOUR[:]
+        if time_ms - previous_ms <= BURST_MS:
+            values = self._medians(variables, start)
         latest = self.latest_values
         hour = self._newest_hour or latest
         for position, variable in enumerate(variables):
@@ -127,11 +158,7 @@ class Timeline:
         text: str | None = None,
     ) -> bool:
         """Add one reading. False if it was there already."""
-        times = self._times
-        if result and self._results is None:
-            self._results = array("Q", [0]) * len(times)
-        if text and self._texts is None:
-            self._texts = [None] * len(times)
+        times, results, texts = self._times, self._results, self._texts
         if comparator:
             self._comparators[time_ms, variable, round(value, VARIABLES[variable].decimals)] = (
                 comparator
@@ -151,14 +178,17 @@ class Timeline:
                 position = end
 
         hours_ahead = time_ms // HOUR_MS - times[-1] // HOUR_MS if times else 1
+        self._changes.append((self.revision, position, 1))
+        if result or results:
+            results = self._results = results or array("Q", [0]) * len(times)
+            results.insert(position, result)
+        if text or texts:
+            texts = self._texts = texts or [None] * len(times)
+            texts.insert(position, text)
         times.insert(position, time_ms)
         self._variables.insert(position, variable)
         self._values.insert(position, value)
-        self._revisions.insert(position, self.revision)
-        if self._results is not None:
-            self._results.insert(position, result)
-        if self._texts is not None:
-            self._texts.insert(position, text)
+        self.newest_ms = times[-1]
 
         if hours_ahead:
             self._newest_hour = _BLANK_HOUR[:] if hours_ahead > 0 else None
@@ -174,11 +204,9 @@ class Timeline:
             for position in self._positions_at(reading.time_ms, reading.variable)
             if self._reading(position) == reading
         )
-        self._removed.append((reading, self._revisions[position], self.revision))
-        optional = self._results, self._texts
-        for column in (self._times, self._variables, self._values, self._revisions, *optional):
-            if column is not None:
-                del column[position]
+        self._changes.append((self.revision, position, reading))
+        _delete(self.columns, slice(position, position + 1))
+        self.newest_ms = self._times[-1] if self._times else None
         self._newest_hour, self.removal_revision = None, self.revision
         self._note_latest(reading.variable)
 
@@ -195,6 +223,9 @@ class Timeline:
     def has_since(self, variable: int, since_ms: int) -> bool:
         newest = self._variables.rfind(variable)
         return newest >= 0 and self._times[newest] >= since_ms
+
+    def count_since(self, since_ms: int) -> int:
+        return len(self._times) - self._first_from(since_ms)
 
     def newest_first(self, variable: int, since_ms: int) -> Iterator[Reading]:
         start, end = self._first_from(since_ms), len(self._times)
@@ -217,22 +248,19 @@ class Timeline:
         return [self._reading(position) for position in self._positions_at(time_ms, variable)]
 
     def removed(self) -> list[Reading]:
-        """The readings that were corrected or retracted."""
-        return [reading for reading, _, _ in self._removed]
+        """The readings that were corrected or retracted since it was last settled."""
+        return [change for _, _, change in self._changes if isinstance(change, Reading)]
 
     def withdrawn_since(self, revision: int) -> list[tuple[int, float]]:
         """For each reading removed after a revision, from and until when it had been the newest."""
         spans = []
-        for reading, _, _ in takewhile(lambda gone: gone[2] > revision, reversed(self._removed)):
-            following = self._variables.find(
-                reading.variable, self._first_from(reading.time_ms + 1)
-            )
-            spans.append((reading.time_ms, math.inf if following < 0 else self._times[following]))
+        for _, _, gone in self._changes[self._first_change_after(revision) :]:
+            if isinstance(gone, Reading):
+                after = self._variables.find(gone.variable, self._first_from(gone.time_ms + 1))
+                spans.append((gone.time_ms, math.inf if after < 0 else self._times[after]))
         return spans
 
     def of_result(self, result: int) -> list[Reading]:
-        if self._results is None:
-            return []
         # A byte search is far quicker than comparing the ids one by one.
         column, wanted = self._results.tobytes(), array("Q", [result]).tobytes()
         found, offset = [], -1
@@ -272,29 +300,41 @@ class Timeline:
 
     def as_of(self, revision: int, since_ms: int, until_ms: int | None = None) -> Timeline:
         """A copy as it stood at a revision, with only the readings between two times."""
-        past = Timeline()
-        past._comparators = dict(self._comparators)
-        end = len(self) if until_ms is None else self._first_from(until_ms + 1)
-        start, revisions = self._first_from(since_ms), self._revisions
-        while end > start and revisions[end - 1] > revision:
-            end -= 1
-        past._times, past._values = self._times[start:end], self._values[start:end]
-        past._variables = self._variables[start:end]
-        past._texts = self._texts and self._texts[start:end]
-        if max(revisions[start:end], default=0) > revision:  # late readings have come in between
-            kept = [added <= revision for added in revisions[start:end]]
-            past._times = array("q", compress(past._times, kept))
-            past._values = array("f", compress(past._values, kept))
-            past._variables = bytearray(compress(past._variables, kept))
-            past._texts = past._texts and list(compress(past._texts, kept))
-        past._revisions = array("I", [0]) * len(past)
-        for variable in set(past._variables):
-            past._note_latest(variable)
-        for reading, added, removed in self._removed:
-            wanted = since_ms <= reading.time_ms <= (math.inf if until_ms is None else until_ms)
-            if wanted and added <= revision < removed:
-                past.insert(*reading)
-        return past
+        changes, columns = self._changes, self.columns
+        first = end = self._first_change_after(revision)
+        while end < len(changes):
+            if isinstance(replaced := changes[end][2], Columns):
+                columns = replaced
+                break
+            end += 1
+        columns = Columns(*map(copy, columns))  # type: ignore[arg-type]
+        for _, position, change in reversed(changes[first:end]):
+            if isinstance(change, Reading):
+                _put_back(columns, position, change)
+            elif isinstance(change, int):
+                _delete(columns, slice(position, position + change))
+        if until_ms is not None:
+            _delete(columns, slice(bisect_right(columns.times, until_ms), None))
+        _delete(columns, slice(bisect_left(columns.times, since_ms)))
+        return Timeline(columns)
+
+    def _first_change_after(self, revision: int) -> int:
+        return bisect_right(self._changes, revision, key=itemgetter(0))
+
+    def _medians(self, variables: bytes, start: int) -> list[float]:
+        """What stands for each of the newest readings, which lie from `start` on."""
+        times, values, count = self._times, self._values, len(variables)
+        first = start - (BURST_READINGS - 1) * count
+        # A monitor sends the same set each time, so a variable's burst lies at equal steps.
+        if (
+            self._variables.endswith(variables * BURST_READINGS)
+            and times[-1] - times[first] <= BURST_MS
+            and (starts := times[first::count]) == times[first + count - 1 :: count]
+            and len(set(starts)) == BURST_READINGS
+            and CARE_IDS.isdisjoint(variables)
+        ):
+            return [sorted(values[n::count])[_MIDDLE] for n in range(first, first + count)]
+        return [values[self._representative(n)] for n in range(start, start + count)]
 
     def _note_latest(self, variable: int) -> None:
         newest = self._variables.rfind(variable)
@@ -312,7 +352,7 @@ class Timeline:
         time_ms, variable = self._times[position], self._variables[position]
         scale = _SCALES[variable]  # rounding undoes the error of keeping a value in 32 bits
         value = round(self._values[position] * scale) / scale
-        result = 0 if self._results is None else self._results[position]
+        result = self._results[position] if self._results else 0
         comparators = self._comparators
         comparator = comparators.get((time_ms, variable, value)) if comparators else None
         text = self._texts[position] if self._texts else None
@@ -331,7 +371,7 @@ class Timeline:
         times, values, variables = self._times, self._values, self._variables
         variable, since_ms = variables[newest], times[newest] - BURST_MS
         position = variables.rfind(variable, 0, newest)
-        if position < 0 or times[position] < since_ms:
+        if position < 0 or times[position] < since_ms or variable in CARE_IDS:
             return newest
         burst, last = [newest], newest
         while position >= 0 and times[position] >= since_ms:
@@ -343,3 +383,19 @@ class Timeline:
         if len(burst) % 2 == 0:
             burst.pop()
         return sorted(burst, key=values.__getitem__)[len(burst) // 2]
+
+
+def _delete(columns: Columns, part: slice) -> None:
+    times, variables, values, results, _, texts = columns
+    del times[part], variables[part], values[part], results[part], texts[part]
+
+
+def _put_back(columns: Columns, position: int, reading: Reading) -> None:
+    times, variables, values, results, _, texts = columns
+    if results or (reading.result and not times):
+        results.insert(position, reading.result)
+    if texts or (reading.text and not times):
+        texts.insert(position, reading.text)
+    times.insert(position, reading.time_ms)
+    variables.insert(position, reading.variable)
+    values.insert(position, reading.value)

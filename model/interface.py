@@ -18,10 +18,25 @@ class Subject(NamedTuple):
     age: float | None
 
 
+class SavedState(NamedTuple):
+    """A network's state at the end of an hour, from which it can go on without the hours before."""
+
+    hour: int
+    step: int  # counted from the start of the stay
+    values: bytes  # little-endian floats of 32 bits
+    network: int = 0  # which of the model's
+
+
 class _Cache(Protocol):
     """Whatever is kept about a timeline can be worked out again from it."""
 
     def forget(self, timeline: Timeline) -> None: ...
+
+    def save(self, timeline: Timeline) -> SavedState | None:
+        """A state from a few hours back, if one is kept. Nothing may be queued."""
+
+    def restore(self, timeline: Timeline, saved: SavedState) -> None:
+        """For a timeline that is new here, and unchanged up to the end of that hour."""
 
     def cached_bytes(self) -> int: ...
 

@@ -10,7 +10,7 @@ from chart.contribution import Contribution
 from chart.events import DEFAULT_SETTING, CareSetting
 from chart.timeline import Timeline
 from model.folder import Model
-from model.interface import NetworkRunner, Subject
+from model.interface import NetworkRunner, SavedState, Subject
 from model.paper.network import PaperNetwork
 from model.paper.runner import HistoryRunner
 from model.stepping import SteppingRunner
@@ -72,6 +72,16 @@ class StreamingScorer:
     def forget(self, timeline: Timeline) -> None:
         if runner := self._last_runners.pop(timeline, None):
             runner.forget(timeline)
+
+    def save(self, timeline: Timeline) -> SavedState | None:
+        runner = self._last_runners.get(timeline)
+        if runner is None or (saved := runner.save(timeline)) is None:
+            return None
+        return saved._replace(network=self._runners.index(runner))
+
+    def restore(self, timeline: Timeline, saved: SavedState) -> None:
+        runner = self._last_runners[timeline] = self._runners[saved.network]
+        runner.restore(timeline, saved)
 
     def cached_bytes(self) -> int:
         return sum(runner.cached_bytes() for runner in self._runners)

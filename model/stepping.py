@@ -17,7 +17,7 @@ from chart.contribution import Contribution
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from model.explain import explain
-from model.interface import Subject
+from model.interface import SavedState, Subject
 from model.monotone import MonotoneNetwork
 from model.network import StreamingNetwork
 
@@ -96,16 +96,25 @@ class SteppingRunner:
     def forget(self, timeline: Timeline) -> None:
         self._retired_rows.extend(state[_ROW] for state in self._states.pop(timeline, ()))
 
+    def save(self, timeline: Timeline) -> SavedState | None:
+        if not (states := self._states.get(timeline)):
+            return None
+        hour, row, step, _ = states[-RECENT_STATES:][0]
+        return SavedState(hour, step, self._pool[row].cpu().numpy().tobytes())
+
+    def restore(self, timeline: Timeline, saved: SavedState) -> None:
+        row = self._new_row()
+        self._grow_pool()
+        with torch.inference_mode():
+            self._pool[row] = torch.frombuffer(bytearray(saved.values), dtype=torch.float32)
+        self._states[timeline] = [(saved.hour, row, saved.step, 0)]
+
     def cached_bytes(self) -> int:
         rows = self._used_rows - len(self._free_rows) - len(self._retired_rows)
         return rows * self._row_bytes
 
     def _plan(self, states: list[_State], hour: int, values: "array[float]", age: float) -> None:
-        if self._free_rows:
-            row = self._free_rows.pop()
-        else:
-            row = self._used_rows
-            self._used_rows += 1
+        row = self._free_rows.pop() if self._free_rows else self._new_row()
         last_hour, last_row, step, level = states[-1] if states else (hour, _INITIAL_ROW, 0, 0)
         level = (level if level > self._done_level else self._done_level) + 1
         self._steps += (level, last_row, row, hour - last_hour)
@@ -117,6 +126,12 @@ class SteppingRunner:
                 self._retired_rows.append(states.pop(-RECENT_STATES - 1)[_ROW])
             elif len(states) > RECENT_STATES + _ANCHORS:
                 self._retired_rows.append(states.pop(0)[_ROW])
+
+    def _new_row(self) -> int:
+        if self._free_rows:
+            return self._free_rows.pop()
+        self._used_rows += 1
+        return self._used_rows - 1
 
     def _execute(self) -> None:
         if self._steps:

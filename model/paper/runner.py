@@ -11,7 +11,7 @@ from chart.contribution import Contribution
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
 from model.findings import largest_shares
-from model.interface import Subject
+from model.interface import SavedState, Subject
 from model.paper.events import Histories, like_lengths
 from model.paper.network import PaperNetwork
 
@@ -71,6 +71,12 @@ class HistoryRunner:
 
     def forget(self, timeline: Timeline) -> None:
         self._cached_bytes -= self._histories.pop(timeline, _EMPTY).values.nbytes
+
+    def save(self, timeline: Timeline) -> None:
+        """It carries nothing from hour to hour."""
+
+    def restore(self, timeline: Timeline, saved: SavedState) -> None:
+        pass
 
     def cached_bytes(self) -> int:
         return self._cached_bytes

@@ -43,7 +43,8 @@ def audit(
         if stored is None or not stored.entries:
             raise ValueError("no history is stored under that id; it may have expired")
         engines = [open_engine(folder, "cpu") for folder in [settings.model, *(model or ())]]
-        result = reproduce(stored.entries, engines, sites)
+        merged = store.load(stored.state.merged_ids).values()
+        result = reproduce(stored.entries, engines, sites, merged)
     except StoreUnavailableError as error:
         sys.exit(f"Cannot read Redis: {error}")
     except (ValueError, CannotRunError) as error:

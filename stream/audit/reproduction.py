@@ -1,7 +1,8 @@
 """Runs a stored history through the engine again, and compares the results."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,7 @@ from chart.events import ANY_VARIABLE, PLAIN, AdtEvent, Measurements, NotSepsisE
 from chart.variables import VARIABLES
 from stream.engine.encounter import Encounter, HistoryEvent
 from stream.engine.engine import Engine
-from stream.store.format import Entry
+from stream.store.format import Entry, Stored
 
 _ROUNDING = 1e-3  # relative; batches of other sizes add up floats in another order
 
@@ -29,8 +30,12 @@ class Reproduction:
 
 
 def reproduce(
-    entries: Sequence[Entry], engines: Sequence[Engine], sites: Sequence[SitePolicy]
+    entries: Sequence[Entry],
+    engines: Sequence[Engine],
+    sites: Sequence[SitePolicy],
+    merged: Iterable[Stored] = (),
 ) -> Reproduction:
+    """`merged` are the encounters that this one took in, in the order of its `merged_ids`."""
     by_model = {engine.model_name: engine for engine in engines}
     if missing := {entry.model for entry in entries} - by_model.keys():
         raise ValueError(f"it was scored by {', '.join(missing)}; give that folder with --model")
@@ -41,6 +46,9 @@ def reproduce(
         )
     result = Reproduction()
     encounters: dict[str, Encounter] = {}
+    for source in merged:
+        history = (event for entry in source.entries for event in entry.events)
+        encounters[source.state.encounter_id] = Encounter(source.state, history, encounters)
     alerts: list[Alert] = []
     engine = engines[0]
     engine.scorer.reset()
@@ -51,15 +59,18 @@ def reproduce(
             engine = by_model[entry.model]
             engine.scorer.reset()
         engine.site = by_policy[entry.policy]
-        for sequence, (event, stored_risk) in enumerate(
-            zip(entry.events, entry.risks, strict=True), entry.first
+        # The other side of a merge has a history of its own.
+        alone = [replace(e, into=None) if isinstance(e, AdtEvent) else e for e in entry.events]
+        outcome = engine.process(alone, encounters)
+        by_position = defaultdict(list)
+        for position, alert in zip(outcome.deciding, outcome.alerts, strict=True):
+            by_position[position].append(alert)
+        for position, (event, stored_risk) in enumerate(
+            zip(entry.events, entry.risks, strict=True)
         ):
-            # The other side of a merge has a history of its own.
-            alone = replace(event, into=None) if isinstance(event, AdtEvent) else event
-            outcome = engine.process([alone], encounters)
-            decided = outcome.alerts if number >= inherited else []
+            decided = by_position[position] if number >= inherited else []
             alerts += decided
-            risk = outcome.risks[0]
+            risk = outcome.risks[position]
             result.differing_risks += not _agree(risk, stored_risk)
             scores = {
                 "model": entry.model,
@@ -68,7 +79,10 @@ def reproduce(
                 "risk": risk,
             }
             result.steps.append(
-                {"sequence": sequence} | _describe(event) | scores | {"alerts": decided}
+                {"sequence": entry.first + position}
+                | _describe(event)
+                | scores
+                | {"alerts": decided}
             )
         if number < inherited:
             result.steps[-1]["alerts"] = entry.alerts
@@ -107,6 +121,7 @@ def _describe(event: HistoryEvent) -> dict[str, Any]:
                 "status": detail.status,
                 "comparator": detail.comparator,
             }
+            | ({"text": detail.text} if detail.text else {})
             for variable, value, detail in zip(event.variables, event.values, details, strict=True)
         ]
     elif isinstance(event, NotSepsisEvent):
@@ -115,5 +130,6 @@ def _describe(event: HistoryEvent) -> dict[str, Any]:
         described |= {k: v for k, v in asdict(event).items() if v is not None and k[-3:] != "_ms"}
     else:
         described["merged_from"] = event.source.encounter_id
-        described["measurements"] = [_describe(part) for part in event.measurements]
+        if event.measurements:
+            described["measurements"] = [_describe(part) for part in event.measurements]
     return described

@@ -4,7 +4,7 @@ Risks come only once the whole batch is charted, so each event leaves a step tha
 stood just after it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from stream.engine.encounter import (
     MergeEvent,
     Situation,
 )
+from stream.engine.reruns import Reruns
 from stream.engine.rules import RuleBook
 
 
@@ -43,94 +44,115 @@ class Step(Struct, gc=False):
     care: Care
 
 
-def chart_events(
-    events: Iterable[HistoryEvent], encounters: dict[str, Encounter], book: RuleBook, scorer: Scorer
-) -> list[Step]:
-    steps: list[Step] = []
-    for event in events:
-        encounter = encounters.get(event.encounter_id)
-        if encounter is None or encounter.state.merged_into:
-            encounter = _survivor(event.encounter_id, encounters)
-            event = _redirect(event, encounter.state.encounter_id)
-        if type(event) is AdtEvent and event.into:
-            target = _survivor(event.into, encounters)
-            if target is encounter:  # a repeat, or a merge that would close a loop
-                event = replace(event, action="update", into=None)
+class Charting:
+    """Of one batch."""
+
+    def __init__(
+        self,
+        events: Sequence[HistoryEvent],
+        encounters: dict[str, Encounter],
+        book: RuleBook,
+        scorer: Scorer,
+    ) -> None:
+        self._events, self._encounters, self._book, self._scorer = events, encounters, book, scorer
+        self._reruns = Reruns(events)
+
+    def steps(self) -> list[Step]:
+        encounters, steps = self._encounters, []
+        for position, event in enumerate(self._events):
+            encounter = encounters.get(event.encounter_id)
+            if encounter is None or encounter.state.merged_into:
+                encounter = _survivor(event.encounter_id, encounters)
+                event = _redirect(event, encounter.state.encounter_id)
+            if type(event) is AdtEvent and event.into:
+                target = _survivor(event.into, encounters)
+                if target is encounter:  # a repeat, or a merge that would close a loop
+                    event = replace(event, action="update", into=None)
+                else:
+                    into = encounter.state.merged_into = target.state.encounter_id
+                    merge = MergeEvent(into, event.time_ms, [], encounter.state, event.received_ms)
+                    steps.append(self._enter(merge, target, position))
+            steps.append(self._enter(event, encounter, position))
+        return steps
+
+    def _enter(self, event: HistoryEvent, encounter: Encounter, position: int) -> Step:
+        state, timeline, situation = encounter.state, encounter.chart.timeline, encounter.situation
+        time_ms, received_ms = event.time_ms, event.received_ms
+        if received_ms is not None and received_ms < time_ms:
+            time_ms = received_ms
+        revision, setting, beginning = timeline.revision, state.setting, None
+
+        if type(event) is Measurements:
+            changed_from_ms = encounter.chart.apply(event)
+            if event.ward or event.bed or event.patient_id or event.setting:
+                known = state.ward, state.bed, state.patient_id, state.sent_setting
+                beginning = state.note_whereabouts(event, time_ms)
+                if known != (state.ward, state.bed, state.patient_id, state.sent_setting):
+                    situation = None
+        else:
+            changed_from_ms, situation = encounter.add_to_chart(event, self._encounters), None
+            if isinstance(event, AdtEvent):
+                beginning = state.note_adt_event(event, time_ms)
+            elif isinstance(event, MergeEvent):
+                state.absorb_details(event.source)
+        if situation is None or situation.book is not self._book:
+            situation = encounter.situate(self._book)
+
+        rules, newest_ms = situation.rules, timeline.newest_ms
+        inputs, withdrew = rules.scale.inputs, timeline.removal_revision > revision
+        withdrawn = timeline.withdrawn_since(revision) if withdrew else ()
+        late = withdrew or (changed_from_ms is not None and changed_from_ms != newest_ms)
+        measured_ms, rescored, rerun_ms = None, True, changed_from_ms
+        if type(event) is not Measurements or withdrew or rules.setting != setting:
+            measured_ms, encounter.care = timeline.newest_of(inputs), None
+        else:
+            if not CARE_IDS.isdisjoint(event.variables):
+                encounter.care = None
+            if changed_from_ms is None or inputs.isdisjoint(event.variables):
+                rescored = False
+            elif not late and event.details is None:
+                measured_ms = newest_ms
             else:
-                into = encounter.state.merged_into = target.state.encounter_id
-                absorbed = encounter.chart.export(into)
-                merge = MergeEvent(
-                    into, event.time_ms, absorbed, encounter.state, event.received_ms
-                )
-                steps.append(_enter(merge, target, book, scorer))
-        steps.append(_enter(event, encounter, book, scorer))
-    return steps
+                measured_ms = timeline.newest_of(inputs)
+            if late and time_ms < encounter.chart.horizon_ms:
+                rerun_ms = None
+        if encounter.care is None:
+            encounter.care = read_care(timeline)
 
-
-def _enter(event: HistoryEvent, encounter: Encounter, book: RuleBook, scorer: Scorer) -> Step:
-    state, timeline, situation = encounter.state, encounter.chart.timeline, encounter.situation
-    time_ms, received_ms = event.time_ms, event.received_ms
-    if received_ms is not None and received_ms < time_ms:
-        time_ms = received_ms
-    revision, setting, beginning = timeline.revision, state.setting, None
-
-    if type(event) is Measurements:
-        changed_from_ms = encounter.chart.apply(event)
-        if event.ward or event.bed or event.patient_id or event.setting:
-            known = state.ward, state.bed, state.patient_id, state.sent_setting
-            beginning = state.note_whereabouts(event, time_ms)
-            if known != (state.ward, state.bed, state.patient_id, state.sent_setting):
-                situation = None
-    else:
-        changed_from_ms, situation = encounter.add_to_chart(event), None
-        if isinstance(event, AdtEvent):
-            beginning = state.note_adt_event(event, time_ms)
-        elif isinstance(event, MergeEvent):
-            state.absorb_details(event.source)
-    if situation is None or situation.book is not book:
-        situation = encounter.situate(book)
-
-    rules, newest_ms = situation.rules, timeline.newest_ms
-    inputs, withdrew = rules.scale.inputs, timeline.removal_revision > revision
-    measured_ms, rescored = None, True
-    if type(event) is not Measurements or withdrew or rules.setting != setting:
-        measured_ms = timeline.newest_of(inputs)
-    elif changed_from_ms is None or inputs.isdisjoint(event.variables):
-        rescored = False
-    elif changed_from_ms == newest_ms and event.details is None:
-        measured_ms = newest_ms
-    else:
-        measured_ms = timeline.newest_of(inputs)
-    queued = newest_ms is not None and (rescored or changed_from_ms is not None)
-    if queued:
-        scorer.queue(timeline, changed_from_ms, rules.setting, situation.age)
-    elif withdrew:
-        scorer.forget(timeline)
-    late = withdrew or (changed_from_ms is not None and changed_from_ms != newest_ms)
-    if (
-        encounter.care is None
-        or withdrew
-        or type(event) is not Measurements
-        or not CARE_IDS.isdisjoint(event.variables)
-    ):
-        encounter.care = read_care(timeline)
-    return Step(
-        event,
-        encounter,
-        situation,
-        beginning,
-        time_ms,
-        changed_from_ms,
-        timeline.withdrawn_since(revision) if withdrew else (),
-        revision,
-        timeline.revision,
-        newest_ms,
-        queued,
-        rescored,
-        measured_ms,
-        screen(timeline, rules.setting, rules.levels, late),
-        encounter.care,
-    )
+        queued = newest_ms is not None and (rescored or changed_from_ms is not None)
+        reruns = self._reruns
+        if late or reruns.owed:
+            if (owed_ms := reruns.owed.pop(timeline, None)) is not None:
+                rerun_ms = owed_ms if rerun_ms is None else min(owed_ms, rerun_ms)
+                queued, rescored = newest_ms is not None, True
+                measured_ms = timeline.newest_of(inputs)
+            if (
+                rerun_ms is not None
+                and rules.setting == setting
+                and reruns.put_off(position, timeline, rerun_ms, withdrawn)
+            ):
+                queued = rescored = False
+        if queued:
+            self._scorer.queue(timeline, rerun_ms, rules.setting, situation.age)
+        elif newest_ms is None:
+            self._scorer.forget(timeline)
+        return Step(
+            event,
+            encounter,
+            situation,
+            beginning,
+            time_ms,
+            changed_from_ms,
+            withdrawn,
+            revision,
+            timeline.revision,
+            newest_ms,
+            queued,
+            rescored,
+            measured_ms,
+            screen(timeline, rules.setting, rules.levels, late),
+            encounter.care,
+        )
 
 
 def _survivor(encounter_id: str, encounters: dict[str, Encounter]) -> Encounter:

@@ -31,6 +31,7 @@ Status = Literal["active", "discharged", "cancelled", "merged"]
 Beginning = Literal["patient", "readmission", "admission"]
 
 _LONG_AGO_MS = -(2**62)
+_NOBODY: Mapping[str, "Encounter"] = {}
 _MAX_PATIENT_IDS = 8
 _MAX_LEFT_WARDS = 16
 # The newest movement sets the status. Of two at one time, the one listed later wins.
@@ -51,6 +52,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     status: Status = "active"
     status_order: tuple[int, int] = (_LONG_AGO_MS, 0)
     merged_into: str | None = None
+    merged_ids: tuple[str, ...] = ()  # all that it took in, each after those that that one had
     age: float | None = None
     age_ms: int = _LONG_AGO_MS
     sex: Sex | None = None
@@ -130,6 +132,8 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
 
     def absorb_details(self, other: "EncounterState") -> None:
         """Take over what a merged encounter knew of the patient."""
+        self.merged_ids += (*other.merged_ids, other.encounter_id)
+        other.merged_ids = ()
         self.sex = self.sex or other.sex
         if self.age is None:
             self.age, self.age_ms = other.age, other.age_ms
@@ -220,11 +224,11 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
 
 
 class MergeEvent(Struct, tag=2, array_like=True, forbid_unknown_fields=True):
-    """A merge as the surviving encounter's history records it: whole, needing no other."""
+    """A merge as the surviving encounter's history records it. The source keeps its own history."""
 
     encounter_id: str
     time_ms: int
-    measurements: list[Measurements]
+    measurements: list[Measurements]  # a copy of the source's, which only layout 1 made
     source: EncounterState
     received_ms: int | None = None
 
@@ -250,20 +254,30 @@ class Situation(Struct, frozen=True, gc=False):
 class Encounter:
     __slots__ = ("care", "chart", "situation", "state")
 
-    def __init__(self, state: EncounterState, history: Iterable[HistoryEvent] = ()) -> None:
+    def __init__(
+        self,
+        state: EncounterState,
+        history: Iterable[HistoryEvent] = (),
+        others: Mapping[str, "Encounter"] = _NOBODY,
+    ) -> None:
         self.state = state
-        self.chart = Chart()
+        self.chart = Chart(condensed=True)
         self.situation: Situation | None = None  # worked out from the state when it is needed
         self.care: Care | None = None  # likewise, from the chart
         for event in history:
-            self.add_to_chart(event)
+            self.add_to_chart(event, others)
+            self.chart.timeline.settle()
 
-    def add_to_chart(self, event: HistoryEvent) -> int | None:
-        """Returns the earliest time whose readings changed, if any did."""
+    def add_to_chart(
+        self, event: HistoryEvent, others: Mapping[str, "Encounter"] = _NOBODY
+    ) -> int | None:
+        """Returns the earliest time that changed, if any did. `others` has a merge's source."""
         if isinstance(event, Measurements):
             return self.chart.apply(event)
         if not isinstance(event, MergeEvent):
             return None
+        if source := others.get(event.source.encounter_id):
+            return self.chart.absorb(source.chart)
         changes = [self.chart.apply(part) for part in event.measurements]
         return min((time_ms for time_ms in changes if time_ms is not None), default=None)
 

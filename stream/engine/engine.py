@@ -3,21 +3,20 @@
 The worker, the demo and replay all run this code, so what replay measures holds for the ward.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
 from alerts.artefacts import MONITORED
 from alerts.backlog import TIMELY_MS, follow_backlog
-from alerts.policy import Policy
 from alerts.record import Alert
 from alerts.screen import Finding
 from alerts.site import SitePolicy
 from alerts.wording import describe, summarise
 from chart.clock import HOUR_MS, to_ms
-from chart.events import DEFAULT_SETTING, CareSetting, Measurements, NotSepsisEvent
+from chart.events import CareSetting, Measurements, NotSepsisEvent
 from model.interface import Scorer, Subject
-from stream.engine.charting import Step, chart_events
+from stream.engine.charting import Charting, Step
 from stream.engine.encounter import Encounter, EncounterState, HistoryEvent, MergeEvent
 from stream.engine.moment import Moment
 from stream.engine.rules import RiskScale, RuleBook, Rules
@@ -54,26 +53,18 @@ class Engine:
         self.site = site or SitePolicy()
         self._book = RuleBook(self.site, scales, model_name)
 
-    @property
-    def policy(self) -> Policy:  # TRANSITION
-        return self.scales[DEFAULT_SETTING].policy
-
-    @property
-    def usual_risk(self) -> float:  # TRANSITION
-        return self.scales[DEFAULT_SETTING].usual_risk
-
     def rules(self, ward: str | None, setting: CareSetting | None) -> Rules:
         """What holds on a ward, for a patient whose feed gives this setting."""
         return self._current_book().rules(ward, setting)
 
     def process(
-        self, events: Iterable[HistoryEvent], encounters: dict[str, Encounter]
+        self, events: Sequence[HistoryEvent], encounters: dict[str, Encounter]
     ) -> BatchResult:
         """Apply events in order, changing `encounters` in place and adding those that are new.
 
         It must hold each known encounter that an event names, and any that those were merged into.
         """
-        steps = chart_events(events, encounters, self._current_book(), self.scorer)
+        steps = Charting(events, encounters, self._current_book(), self.scorer).steps()
         scores = iter(self.scorer.run())
         result = BatchResult(
             history=[step.event for step in steps],
@@ -110,6 +101,8 @@ class Engine:
             result.alerting.append(episode.is_alerting)
         self._put_into_words(decided)
         result.alerts = [alert for alert, _ in decided]
+        for step in steps:
+            step.encounter.chart.timeline.settle()
         return result
 
     def release(self, encounter: Encounter) -> None:

@@ -1,18 +1,22 @@
 """What is stored for an encounter, and what a store must do with it."""
 
+import math
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import cramjam
 import msgspec
 from msgspec import Struct
 
 from alerts.record import DEFAULT_POLICY, Alert
+from chart.chart import Chart, ChartSnapshot
 from chart.events import ANY_VARIABLE, Measurements
 from chart.variables import VARIABLES
-from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
+from model.interface import SavedState
+from stream.engine.encounter import Encounter, EncounterState, HistoryEvent, MergeEvent
 from stream.runtime.errors import CannotRunError
 from stream.runtime.message import Message
 from stream.runtime.worker_view import VERSION_BYTES
@@ -40,9 +44,19 @@ class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
         return self.first + len(self.events)
 
 
-class _Record(Struct, forbid_unknown_fields=True, gc=False):
+class Record(Struct, forbid_unknown_fields=True, gc=False):
     state: EncounterState
     event_count: int  # it outlives the history, so no sequence number is used twice
+    loose: int  # how many items follow the history's last block
+
+
+class Snapshot(Struct, forbid_unknown_fields=True):
+    """What the events so far have left in the engine, so that they need not be read again."""
+
+    end: int  # the next event's sequence number
+    chart: ChartSnapshot
+    model: str = ""
+    network: SavedState | None = None  # of use only under that model
 
 
 class Stored(NamedTuple):
@@ -52,10 +66,37 @@ class Stored(NamedTuple):
     event_count: int = 0
 
 
+class Recent(NamedTuple):
+    """As much of an encounter as it takes to go on with it."""
+
+    version: bytes
+    state: EncounterState
+    event_count: int
+    snapshot: Snapshot | None
+    entries: list[Entry]  # since the snapshot
+
+    def restore(self) -> tuple[Encounter, float]:
+        """The encounter, and the earliest time whose readings have changed since the snapshot."""
+        encounter = Encounter(self.state)
+        if self.snapshot:
+            encounter.chart.restore(self.snapshot.chart)
+        changes = [encounter.add_to_chart(e) for entry in self.entries for e in entry.events]
+        encounter.chart.timeline.settle()
+        return encounter, min((at for at in changes if at is not None), default=math.inf)
+
+
 class Change(NamedTuple):
     follows: bytes  # the version that it was computed from
     state: EncounterState
     entry: Entry
+    loose: int  # as in Record, once it is written
+
+
+class Compaction(NamedTuple):
+    """Once a write's entry is added, the loose items give way to their blocks and a snapshot."""
+
+    replaced: int
+    items: list[bytes]
 
 
 class Rejection(Struct, omit_defaults=True):
@@ -72,6 +113,7 @@ class Rejection(Struct, omit_defaults=True):
 class Write:
     version: bytes = field(default_factory=lambda: secrets.token_bytes(VERSION_BYTES))
     changes: list[Change] = field(default_factory=list)
+    compactions: dict[str, Compaction] = field(default_factory=dict)  # by encounter
     listings: dict[str, bool] = field(default_factory=dict)  # by encounter: whether it is open
     outgoing: list[Message] = field(default_factory=list)
     rejections: Sequence[Rejection] = ()
@@ -91,7 +133,13 @@ class OffsetMovedError(Exception):
 
 class Store(Protocol):
     def load(self, ids: Collection[str]) -> dict[str, Stored]:
-        """The encounters that exist, each as of one moment, with their histories."""
+        """The encounters that exist, each as of one moment, with their whole histories."""
+
+    def load_recent(self, ids: Collection[str]) -> dict[str, Recent]:
+        """Likewise, at a cost that does not grow with a stay."""
+
+    def charts(self, ids: Collection[str]) -> dict[str, Chart]:
+        """The condensed charts that the engine works on, merges included."""
 
     def versions(self, ids: Sequence[str]) -> list[bytes]: ...
 
@@ -104,10 +152,11 @@ class Store(Protocol):
     def states(self, ids: Sequence[str]) -> list[Stored]:
         """Those that exist, without their history."""
 
-    def history_lengths(self, ids: Sequence[str]) -> list[int]: ...
+    def history_lengths(self, ids: Sequence[str]) -> list[int]:
+        """How many events each has had."""
 
     def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
-        """Entries by position. A history is only ever added to, so a position keeps its entry."""
+        """For each, the entries whose last event has one of these sequence numbers."""
 
     def rejections(self) -> list[Rejection]:
         """The newest ones of the last day, oldest first."""
@@ -117,12 +166,12 @@ class Store(Protocol):
 
 
 encode = msgspec.msgpack.Encoder().encode
-_decode_record = msgspec.msgpack.Decoder(_Record).decode
+_decode_record = msgspec.msgpack.Decoder(Record).decode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
-def pack(version: bytes, state: EncounterState, event_count: int) -> bytes:
-    return version + encode(_Record(state, event_count))
+def pack(version: bytes, state: EncounterState, event_count: int, loose: int) -> bytes:
+    return version + encode(Record(state, event_count, loose))
 
 
 @contextmanager
@@ -130,18 +179,16 @@ def decoding() -> Iterator[None]:
     """To go on past a record that is not understood would lose a part of it, or a patient."""
     try:
         yield
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, cramjam.DecompressionError) as error:
         raise CannotRunError(
             f"Redis holds a record that this release cannot read ({error}). If a newer release"
             " has run in this namespace, run that one; otherwise see docs/runbook.md"
         ) from None
 
 
-def decode(packed: bytes, entries: Sequence[bytes] = ()) -> Stored:
+def decode_record(packed: bytes) -> Record:
     with decoding():
-        record = _decode_record(packed[VERSION_BYTES:])
-    history = decode_entries(entries) if entries else []
-    return Stored(packed[:VERSION_BYTES], record.state, history, record.event_count)
+        return _decode_record(packed[VERSION_BYTES:])
 
 
 def decode_entries(packed: Sequence[bytes]) -> list[Entry]:
@@ -154,6 +201,10 @@ def decode_entries(packed: Sequence[bytes]) -> list[Entry]:
             for part in (event.measurements if type(event) is MergeEvent else (event,))
             if type(part) is Measurements
         )
-        if unknown := variables.translate(None, _KNOWN_VARIABLES):
-            raise msgspec.ValidationError(f"no variable has the id {unknown[0]}")
+        check_variables(variables)
     return entries
+
+
+def check_variables(ids: bytes) -> None:
+    if unknown := ids.translate(None, _KNOWN_VARIABLES):
+        raise msgspec.ValidationError(f"no variable has the id {unknown[0]}")

@@ -19,15 +19,16 @@ from msgspec import Struct
 from alerts.record import Alert
 from chart.clock import now_ms
 from chart.events import AdtEvent, Measurements
-from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
+from stream.engine.encounter import Encounter, EncounterState, HistoryEvent, MergeEvent
 from stream.runtime.worker_view import VERSION_BYTES
-from stream.store.format import Entry, decoding, encode, pack
+from stream.store.format import Entry, Snapshot, decoding, pack
+from stream.store.packing import pack_blocks, pack_snapshot
 
 _OLD, _UPGRADING, _NEW = b"1", b"2 (upgrading)", b"2"
 ENCOUNTERS_A_STEP = 20  # bounds the memory taken, and how long Redis is held
 
 _SWAP = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2]) end"
-# ARGV: the mark, the id, the old value, the new one, the time if it is open, and the entries.
+# ARGV: the mark, the id, the old value, the new one, the time if it is open, and the history.
 _MOVE = """
 local layout, old, new, history, open = unpack(KEYS)
 if redis.call('GET', layout) ~= ARGV[1] or redis.call('GET', old) ~= ARGV[3] then return end
@@ -148,11 +149,14 @@ def _move(client: Any, prefix: str, encounter_ids: Sequence[str]) -> None:
     for encounter_id, old, history in zip(encounter_ids, found[::2], found[1::2], strict=True):
         if old is not None:
             state, entries = _convert(old[VERSION_BYTES:], history)
-            new = pack(old[:VERSION_BYTES], state, entries[-1].end if entries else 0)
+            items = _compact(state, entries)
+            new = pack(
+                old[:VERSION_BYTES], state, entries[-1].end if entries else 0, len(items[-1:])
+            )
             own = [f"{kind}:{encounter_id}" for kind in ("state", "encounter", "history")]
             keys = [prefix + key for key in ("layout", *own, "open")]
             values = (encounter_id, old, new, now_ms() // 1000 if state.status == "active" else "")
-            writing.eval(_MOVE, len(keys), *keys, _UPGRADING, *values, *map(encode, entries))
+            writing.eval(_MOVE, len(keys), *keys, _UPGRADING, *values, *items)
     writing.execute()
 
 
@@ -168,6 +172,13 @@ def _convert(packed: bytes, history: Sequence[bytes]) -> tuple[EncounterState, l
     if entries:
         entries[-1].checkpoint = state
     return state, entries
+
+
+def _compact(state: EncounterState, entries: list[Entry]) -> list[bytes]:
+    if not entries:
+        return []
+    chart = Encounter(state, (event for entry in entries for event in entry.events)).chart
+    return [*pack_blocks(entries), pack_snapshot(Snapshot(entries[-1].end, chart.snapshot()))]
 
 
 def _event(old: _Measurements | _AdtEvent | _MergeEvent) -> HistoryEvent:

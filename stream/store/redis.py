@@ -1,7 +1,7 @@
-"""The store on Redis. docs/operations.md lists its keys."""
+"""The store on Redis. docs/storage.md lists its keys."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from importlib.resources import files
 
 import msgspec
@@ -11,22 +11,19 @@ from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.message import Message
 from stream.runtime.redis import check_format, reaching_redis
 from stream.runtime.settings import Settings
-from stream.runtime.worker_view import VERSION_BYTES, WorkerView
+from stream.runtime.worker_view import WorkerView
 from stream.store import migration
 from stream.store.format import (
     KEPT_REJECTIONS,
     LAYOUT_VERSION,
     EncounterChangedError,
-    Entry,
     OffsetMovedError,
     Rejection,
-    Stored,
     Write,
-    decode,
-    decode_entries,
     encode,
     pack,
 )
+from stream.store.histories import HistoryReader
 
 _WORDS_A_COMMAND = 2000  # Lua can pass on only so many
 _Command = tuple[str | bytes | int, ...]
@@ -34,7 +31,7 @@ _decode_outgoing = msgspec.msgpack.Decoder(tuple[int, list[Message]]).decode
 _decode_rejection = msgspec.msgpack.Decoder(Rejection).decode
 
 
-class RedisStore(WorkerView):
+class RedisStore(WorkerView, HistoryReader):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._settings = settings
@@ -61,23 +58,6 @@ class RedisStore(WorkerView):
         return float(memory["used_memory"] / limit) if limit else 0.0
 
     @reaching_redis()
-    def load(self, ids: Collection[str]) -> dict[str, Stored]:
-        # No MULTI, which a full Redis refuses. What is written between the two reads is left off.
-        found = self.states(list(ids))
-        pipeline = self.client.pipeline(transaction=False)
-        for stored in found:
-            pipeline.lrange(self._key("history", stored.state.encounter_id), 0, -1)
-        for stored, history in zip(found, pipeline.execute(), strict=True):
-            stored.entries.extend(
-                e for e in decode_entries(history) if e.first < stored.event_count
-            )
-        return {stored.state.encounter_id: stored for stored in found}
-
-    @reaching_redis()
-    def versions(self, ids: Sequence[str]) -> list[bytes]:
-        return [(state or b"")[:VERSION_BYTES] for state in self._packed(ids)]
-
-    @reaching_redis()
     def write(self, write: Write) -> None:
         follows = {
             name: "" if at is None else str(at) for name, at in write.follows_offsets.items()
@@ -85,8 +65,8 @@ class RedisStore(WorkerView):
         keep_seconds = expiry_seconds(self._settings.idle_days)
         words: list[str | bytes | int] = [self.prefix, LAYOUT_VERSION, keep_seconds]
         words += (json.dumps(follows), len(write.changes))
-        for version, state, entry in write.changes:
-            packed = pack(write.version, state, entry.end)
+        for version, state, entry, loose in write.changes:
+            packed = pack(write.version, state, entry.end, loose)
             words += (state.encounter_id, version, packed, encode(entry))
         for command in self._commands(write):
             words += (len(command), *command)
@@ -122,12 +102,7 @@ class RedisStore(WorkerView):
             yield "ZREMRANGEBYRANK", key, 0, -KEPT_REJECTIONS - 1
             yield "ZREMRANGEBYSCORE", key, "-inf", now_ms() - DAY_MS
             yield "PEXPIRE", key, DAY_MS
-        for _, state, _ in write.changes:
-            if state.status != "active":
-                encounter_id, days = state.encounter_id, self._settings.discharged_days
-                yield "EXPIRE", self._key("history", encounter_id), expiry_seconds(days)
-                days = max(days, self._settings.marker_days)
-                yield "EXPIRE", self._key("encounter", encounter_id), expiry_seconds(days)
+        yield from self._history_commands(write)
 
         # A member's score is its expiry. The worker lists an encounter anew once a day.
         now, keep_seconds = now_ms() // 1000, expiry_seconds(self._settings.idle_days + 1)
@@ -142,6 +117,27 @@ class RedisStore(WorkerView):
         if scored:
             yield "ZREMRANGEBYSCORE", key, "-inf", now
             yield "EXPIRE", key, keep_seconds
+
+    def _history_commands(self, write: Write) -> Iterator[_Command]:
+        settings = self._settings
+        for encounter_id, (replaced, items) in write.compactions.items():
+            key = self._key("history", encounter_id)
+            yield "LTRIM", key, 0, -replaced - 1
+            for item in items:
+                yield "RPUSH", key, item
+            yield "EXPIRE", key, expiry_seconds(settings.idle_days)
+        # A merged encounter's history lasts as long as its survivor's.
+        kept_days: dict[str, float] = {}
+        for _, state, _, _ in write.changes:
+            if state.status not in ("active", "merged"):
+                ids = state.encounter_id, *state.merged_ids
+                kept_days |= dict.fromkeys(ids, settings.discharged_days)
+            elif state.merged_ids and state.encounter_id in write.listings:
+                kept_days |= dict.fromkeys(state.merged_ids, settings.idle_days + 1)
+        for encounter_id, days in kept_days.items():
+            yield "EXPIRE", self._key("history", encounter_id), expiry_seconds(days)
+            days = max(days, settings.marker_days)
+            yield "EXPIRE", self._key("encounter", encounter_id), expiry_seconds(days)
 
     @reaching_redis()
     def offsets(self, partitions: Collection[str]) -> dict[str, int | None]:
@@ -175,27 +171,27 @@ class RedisStore(WorkerView):
         return [encounter_id.decode() for encounter_id in listed]
 
     @reaching_redis()
-    def states(self, ids: Sequence[str]) -> list[Stored]:
-        return [decode(state) for state in self._packed(ids) if state]
-
-    @reaching_redis()
-    def history_lengths(self, ids: Sequence[str]) -> list[int]:
-        pipeline = self.client.pipeline(transaction=False)
-        for encounter_id in ids:
-            pipeline.llen(self._key("history", encounter_id))
-        return list(pipeline.execute())
-
-    @reaching_redis()
-    def history(self, spans: Mapping[str, range]) -> list[list[Entry]]:
-        pipeline = self.client.pipeline(transaction=False)
-        for encounter_id, span in spans.items():
-            pipeline.lrange(self._key("history", encounter_id), span.start, span.stop - 1)
-        return [decode_entries(entries) for entries in pipeline.execute()]
+    def encounter_ids(self) -> list[str]:
+        """Of all that have a history, closed and merged ones too."""
+        start = self._key("history", "").encode()
+        keys = self.client.scan_iter(start + b"*", count=10_000)
+        return sorted({key.removeprefix(start).decode() for key in keys})
 
     @reaching_redis()
     def rejections(self) -> list[Rejection]:
         stored = self.client.zrangebyscore(self.prefix + "rejections", now_ms() - DAY_MS, "+inf")
         return list(map(_decode_rejection, stored))
+
+    @reaching_redis()
+    def _packed(self, encounter_ids: Collection[str]) -> list[bytes | None]:
+        return super()._packed(encounter_ids)
+
+    @reaching_redis()
+    def _last_items(self, counts: Mapping[str, int]) -> list[list[bytes]]:
+        pipeline = self.client.pipeline(transaction=False)
+        for encounter_id, count in counts.items():
+            pipeline.lrange(self._key("history", encounter_id), -count, -1)
+        return list(pipeline.execute())
 
     def _key(self, kind: str, encounter_id: str) -> str:
         return f"{self.prefix}{kind}:{encounter_id}"

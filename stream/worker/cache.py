@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from alerts.record import Alert
+from chart.clock import HOUR_MS
 from stream.engine.encounter import Encounter, EncounterState
 from stream.engine.engine import Engine
-from stream.store.format import NO_VERSION, Store, Stored
+from stream.store.format import NO_VERSION, Recent, Store
 
 _LOADED_AT_ONCE = 200  # bounds the decoded history in memory, and how long Redis is held
 _ENCOUNTER_BYTES = 3500  # measured, for one with no readings
@@ -18,6 +19,8 @@ class CacheEntry:
     encounter: Encounter
     version: bytes
     event_count: int
+    packed_count: int  # of those, how many are in blocks
+    loose: int  # how many items follow the blocks
     listed_day: int | None = 0  # when it was last listed as open; None once it is unlisted
     size_bytes: int = 0
     adopted: Sequence[Alert] = ()  # to be put back into history with the next write
@@ -88,14 +91,28 @@ class EncounterCache:
 
     def _load(self, ids: list[str]) -> None:
         for start in range(0, len(ids), _LOADED_AT_ONCE):
-            stored = self._store.load(some := ids[start : start + _LOADED_AT_ONCE])
+            stored = self._store.load_recent(some := ids[start : start + _LOADED_AT_ONCE])
             self.loads += len(stored)
             self._held.update((each, self._restore(each, stored.get(each))) for each in some)
 
-    def _restore(self, encounter_id: str, stored: Stored | None) -> CacheEntry:
-        version, state, entries, count = stored or (NO_VERSION, EncounterState(encounter_id), [], 0)
-        encounter = Encounter(state, (event for entry in entries for event in entry.events))
-        if not encounter.chart.timeline:  # a marker outlives its history
-            state.score = state.measured_ms = None
-        adopted = state.adopt(self._published.get(encounter_id, ())) or ()
-        return CacheEntry(encounter, version, count, adopted=adopted)
+    def _restore(self, encounter_id: str, recent: Recent | None) -> CacheEntry:
+        if recent is None:
+            item = CacheEntry(Encounter(EncounterState(encounter_id)), NO_VERSION, 0, 0, 0)
+        else:
+            version, state, count, snapshot, entries = recent
+            encounter, changed_from_ms = recent.restore()
+            if not encounter.chart.timeline:  # a marker outlives its history
+                state.score = state.measured_ms = None
+            if (
+                snapshot
+                and snapshot.network
+                and snapshot.model == self._engine.model_name
+                and (snapshot.network.hour + 1) * HOUR_MS <= changed_from_ms
+            ):
+                self._engine.scorer.restore(encounter.chart.timeline, snapshot.network)
+            packed_count = entries[0].first if entries else count
+            loose = len(entries) + bool(snapshot)
+            item = CacheEntry(encounter, version, count, packed_count, loose)
+        if published := self._published.get(encounter_id):
+            item.adopted = item.encounter.state.adopt(published)
+        return item

@@ -3,15 +3,27 @@
 from collections.abc import Sequence
 
 from alerts.record import encode_alert
+from chart.chart import Chart
 from chart.clock import DAY_MS, now_ms, to_datetime
 from chart.events import AdtEvent, InputEvent, NotSepsisEvent
+from stream.engine.encounter import MergeEvent
 from stream.engine.engine import BatchResult, Engine
 from stream.runtime.message import Message
-from stream.store.format import Change, EncounterChangedError, Entry, Store, Write
+from stream.store.format import (
+    Change,
+    Compaction,
+    EncounterChangedError,
+    Entry,
+    Snapshot,
+    Store,
+    Write,
+)
+from stream.store.packing import PACKED_EVERY, pack_blocks, pack_snapshot
 from stream.worker.cache import CacheEntry, EncounterCache
 
 # A conflict costs a whole batch. After one, versions are checked beforehand for this many.
 _WARY_BATCHES = 200
+_SPARE_COMPACTIONS = 8  # in a batch, beyond twice the share that its events call for
 
 
 class BatchProcessor:
@@ -41,16 +53,13 @@ class BatchProcessor:
         try:
             result = self._run_engine(events, held)
             self._fill(write, result, held)
+            self._compact(write, result, held)
             self._store.write(write)
         except BaseException as error:
             self.cache.drop(held)
             if isinstance(error, EncounterChangedError):
                 self._wary_batches = _WARY_BATCHES
             raise
-        for _, state, entry in write.changes:
-            item = held[state.encounter_id]
-            item.version = write.version
-            item.event_count += len(entry.events)
         self.cache.trim(held.values())
         return result, write
 
@@ -77,15 +86,59 @@ class BatchProcessor:
                 model, [event], [risk], [*item.adopted], item.event_count, policy
             )
             item.adopted = ()
-            write.changes.append(Change(item.version, state, entry))
+            write.changes.append(Change(item.version, state, entry, item.loose + 1))
+            item.version, item.loose = write.version, item.loose + 1
             if (day := today if state.status == "active" else None) != item.listed_day:
                 write.listings[encounter_id], item.listed_day = day is not None, day
+        for encounter_id, entry in entries.items():
+            held[encounter_id].event_count += len(entry.events)
         for alert in result.alerts:
             alert.emitted_at = to_datetime(time_ms)
             entries[alert.encounter_id].alerts.append(alert)
             if alert.held is None:
                 key = alert.encounter_id.encode()
                 write.outgoing.append(Message(self._alerts_topic, key, encode_alert(alert)))
+
+    def _compact(self, write: Write, result: BatchResult, held: dict[str, CacheEntry]) -> None:
+        """Pack the loose entries of those that have enough. Beds that fall due together take turns.
+
+        Both sides of a merge are packed at once: only a snapshot holds the charts as one.
+        """
+        due = [each for each, i in held.items() if i.event_count - i.packed_count >= PACKED_EVERY]
+        due.sort(key=lambda each: held[each].packed_count - held[each].event_count)
+        chosen = set(due[: _SPARE_COMPACTIONS + 2 * len(result.history) // PACKED_EVERY])
+        for merge in (event for event in result.history if type(event) is MergeEvent):
+            chosen |= {merge.encounter_id, merge.source.encounter_id}
+            if held[merge.encounter_id].listed_day:  # which keeps the source's history as long
+                write.listings[merge.encounter_id] = True
+        if not chosen:
+            return
+        changes = {n: c for n, c in enumerate(write.changes) if c.state.encounter_id in chosen}
+        spans = {
+            state.encounter_id: range(held[state.encounter_id].packed_count, entry.first)
+            for _, state, entry, _ in changes.values()
+        }
+        for (number, change), entries in zip(
+            changes.items(), self._store.history(spans), strict=True
+        ):
+            item = held[change.state.encounter_id]
+            items = [*pack_blocks([*entries, change.entry])]
+            if change.state.merged_into:
+                self.engine.release(item.encounter)
+                item.encounter.chart, item.loose = Chart(), 0
+            else:
+                items.append(self._snapshot(item))
+                item.loose = 1
+            item.packed_count = item.event_count
+            write.compactions[change.state.encounter_id] = Compaction(change.loose, items)
+            write.changes[number] = change._replace(loose=item.loose)
+
+    def _snapshot(self, item: CacheEntry) -> bytes:
+        chart, engine = item.encounter.chart, self.engine
+        network = engine.scorer.save(chart.timeline)
+        return pack_snapshot(
+            Snapshot(item.event_count, chart.snapshot(), engine.model_name, network)
+        )
 
 
 def _of_known_encounters(

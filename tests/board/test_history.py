@@ -29,9 +29,11 @@ def pulse(minutes_ago, value=80, status="final", variable=0):
 
 
 def store(source, events):
-    state = EncounterState("E1", NOW_MS, measured_ms=NOW_MS)
+    state = EncounterState("E1", clock_ms=NOW_MS, measured_ms=NOW_MS)
     for event in events:
-        change = Change(source.versions(["E1"])[0], state, Entry("m", [event], [0.01], []))
+        (first,) = source.history_lengths(["E1"])
+        entry = Entry("m", [event], [0.01], [], first)
+        change = Change(source.versions(["E1"])[0], state, entry, first + 1)
         source.write(Write(b"version1", [change]))
     return [state]
 

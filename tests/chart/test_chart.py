@@ -20,6 +20,19 @@ def chart_of(*events):
     return chart
 
 
+def merged(chart, *events):
+    """A chart that takes this one in, and then the events. Which is the larger must not matter."""
+    temperatures = [pulse(-hour * 60, 37, code="Temp") for hour in range(1, 300)]
+    outcomes = []
+    for survivor in (chart_of(*temperatures), Chart()):
+        survivor.absorb(chart)
+        for event in events:
+            survivor.apply(event)
+        outcomes.append([r for r in survivor.timeline.readings() if r.time_ms >= START_MS])
+    assert outcomes[0] == outcomes[1]
+    return survivor
+
+
 def values(chart):
     return [reading.value for reading in chart.timeline.readings()]
 
@@ -71,14 +84,14 @@ def test_amendments_hold_in_any_order_and_after_repeats(events, left):
     for order in permutations(events):
         assert values(chart_of(*order)) == left
         assert values(chart_of(*order, *reversed(order))) == left
-        assert values(chart_of(*chart_of(*order).export("other"), *order)) == left
+        assert values(merged(chart_of(*order), *order)) == left
 
 
 def test_a_value_entered_anew_after_a_bare_retraction_counts():
     retraction = pulse(0, status="retracted")
     chart = chart_of(pulse(0, 180), retraction, pulse(0, 80), retraction)
     assert values(chart) == [80]
-    assert values(chart_of(*chart.export("other"), pulse(0, 180))) == [80]
+    assert values(merged(chart, pulse(0, 180))) == [80]
 
 
 @pytest.mark.parametrize("status", ["final", "corrected"])
@@ -86,7 +99,7 @@ def test_the_later_of_two_values_for_one_result_stands_even_if_the_first_is_rese
     first, second = pulse(0, 90, id="r", status=status), pulse(0, 95, id="r", status=status)
     chart = chart_of(first, second, first)
     assert values(chart) == [95]
-    assert values(chart_of(*chart.export("other"), first)) == [95]
+    assert values(merged(chart, first)) == [95]
 
 
 def test_a_correction_reports_the_time_of_what_it_replaced():
@@ -117,7 +130,7 @@ def test_a_correction_back_to_an_earlier_value_stands_in_any_order_if_it_is_date
     for count, newest in [(3, 160), (4, 75), (5, 90)]:
         for order in permutations(versions[:count]):
             assert values(chart_of(*order, *order)) == [newest]
-            assert values(chart_of(*chart_of(*order).export("other"), *order)) == [newest]
+            assert values(merged(chart_of(*order), *order)) == [newest]
 
 
 @pytest.mark.parametrize("second", ["final", "corrected"])
@@ -128,7 +141,7 @@ def test_a_final_result_issued_last_stands(second):
     ]
     assert values(chart_of(versions[1], versions[0])) == [1.5]
     assert values(chart_of(*versions, *versions[:2])) == [6]
-    assert values(chart_of(*chart_of(*versions).export("other"), *versions[:2])) == [6]
+    assert values(merged(chart_of(*versions), *versions[:2])) == [6]
 
 
 def received(minute, event):
@@ -147,10 +160,10 @@ def test_a_reading_stamped_ahead_is_charted_once_at_its_receipt():
 
 
 @pytest.mark.parametrize("minute", [10, 90])
-@pytest.mark.parametrize("merged", [False, True])
-def test_a_reading_stamped_ahead_can_be_corrected_under_its_stamp(minute, merged):
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_a_reading_stamped_ahead_can_be_corrected_under_its_stamp(minute, is_merged):
     chart = chart_of(received(0, pulse(58, 170)))
-    chart = chart_of(*chart.export("other")) if merged else chart
+    chart = merged(chart) if is_merged else chart
     chart.apply(received(minute, pulse(58, 70, status="corrected")))
     assert (minutes(chart), values(chart)) == ([0], [70])
 

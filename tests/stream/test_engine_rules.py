@@ -16,7 +16,9 @@ from chart import chart
 from chart.clock import HOUR_MS, to_ms
 from chart.events import NotSepsisEvent
 from stream.engine import stages
-from stream.engine.encounter import Encounter, EncounterState
+from stream.engine.encounter import EncounterState
+from stream.store.memory import MemoryStore
+from stream.worker.processor import BatchProcessor
 from tests.support import scripted
 from tests.support.patients import WELL, as_event, movement, ms, vitals
 from tests.support.scripted import scripted_engine, scripted_risk
@@ -294,18 +296,11 @@ def test_every_rule_holds_after_every_step(stories):
 @pytest.mark.parametrize("batch", [3, 1000])
 def test_neither_batches_nor_restarts_change_an_alert(stories, batch):
     for story in stories[:60]:
-        states, histories, alerts = {}, {}, []
+        store, alerts = MemoryStore(), []
         for start in range(0, len(story.events), batch):
-            encounters = {
-                name: Encounter(msgspec.msgpack.decode(state, type=EncounterState), histories[name])
-                for name, state in states.items()
-            }
-            events = story.events[start : start + batch]
-            result = scripted_engine(**SITE).process(events, encounters)
-            alerts += result.alerts
-            for event in result.history:
-                histories.setdefault(event.encounter_id, []).append(event)
-            states = {name: msgspec.msgpack.encode(e.state) for name, e in encounters.items()}
+            restarted = BatchProcessor(scripted_engine(**SITE), store)
+            result, _ = restarted.process(story.events[start : start + batch])
+            alerts += [msgspec.structs.replace(a, emitted_at=None) for a in result.alerts]
         assert alerts == story.alerts
 
 

@@ -247,8 +247,9 @@ def test_what_a_later_release_has_written_is_refused_by_name(cluster, kind, chan
 def rewrite(store, kind, change):
     key = f"{store.prefix}{kind}:nowhere"
     if kind == "history":
-        change(entry := msgspec.msgpack.decode(store.client.lindex(key, 0)))
-        store.client.lset(key, 0, msgspec.msgpack.encode(entry))
+        (first, *_) = store.load(["nowhere"])["nowhere"].entries
+        change(entry := msgspec.msgpack.decode(msgspec.msgpack.encode(first)))
+        store.client.rpush(key, msgspec.msgpack.encode(entry))
     else:
         packed = store.client.get(key)
         change(record := msgspec.msgpack.decode(packed[8:]))

@@ -41,6 +41,9 @@ class ScriptedScorer:
     def forget(self, timeline):
         pass
 
+    def save(self, timeline):
+        return None
+
     def cached_bytes(self):
         return 0
 
