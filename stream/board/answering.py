@@ -99,11 +99,13 @@ def _sequence(request: AnswerRequest, patient: Patient) -> int:
     """Of the alert that is being answered, if it is still as the clinician saw it."""
     state = patient.stored.state
     if request.episode_id == NO_EPISODE:
-        if state.episode.open:
+        if state.episode.is_alerting:
             raise OutdatedError("This patient has an open alert. Look at it, then answer.")
         if request.action not in ("treating", "undo") or state.status != "active":
             raise OutdatedError("There is no open alert to answer.")
         return state.alert_count + 1
+    if state.episode.open and not state.episode.is_alerting:
+        raise OutdatedError("Nobody is being paged for this patient, so no answer is needed.")
     if not state.episode.open or state.episode_id != request.episode_id:
         raise OutdatedError("This alert is no longer open.")
     if request.sequence != state.page_sequence:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from alerts.answers import Answer, ending_event
 from alerts.record import Alert
+from alerts.wording import HELD_BECAUSE
 from chart.clock import HOUR_MS
 from chart.events import AdtEvent, Event, NotSepsisEvent
 from stream.board.access.gate import Gate
@@ -34,7 +35,7 @@ _TICK_SECONDS = 0.25
 _LATER_STAY_HOURS = 40
 _FALLS_ILL_AT_HOUR = {"5": _PAST_HOURS - 1, "8": _PAST_HOURS - 9}  # by bed
 _GOES_UNOBSERVED = "7"
-_STYLES = {"raised": "bold red", "escalated": "bold magenta", "cleared": "green"}
+_STYLES = {"raised": "bold red", "escalated": "bold magenta", "cleared": "green", "held": "yellow"}
 
 
 class DemoHospital:
@@ -98,9 +99,8 @@ class DemoHospital:
     def _process(self, arrivals: Sequence[tuple[int, Event | NotSepsisEvent]]) -> None:
         for received_ms, event in arrivals:
             event.received_ms = received_ms
-        if arrivals:
-            result, _ = self._processor.process([event for _, event in arrivals])
-            self._scored += len(arrivals)
+            result, _ = self._processor.process([event])
+            self._scored += 1
             for alert in result.alerts:
                 self._paged.add(alert.encounter_id)
                 self._console.print(_show(alert))
@@ -111,6 +111,7 @@ def _bed(patient: SimulatedPatient, start_ms: int) -> Iterator[tuple[int, Event]
     number = int(patient.bed)
     hours = observed_hours = _PAST_HOURS + 12 + 2 * number
     patient = replace(patient, ward="Simulated ward", setting="ward")
+    patient = replace(patient, is_treated=True, has_full_sets=True)
     if patient.bed in _FALLS_ILL_AT_HOUR:
         patient = replace(patient, falls_ill_at_hour=_FALLS_ILL_AT_HOUR[patient.bed], recovers=True)
     elif patient.bed == _GOES_UNOBSERVED:
@@ -134,17 +135,24 @@ def _bay(number: int, start_ms: int) -> Iterator[tuple[int, Event]]:
             str(number),
             falls_ill_at_hour=-5 if serial % 7 == 2 else None,
             has_fever=serial % 2 == 1,
+            has_full_sets=True,
             ward="Simulated ED",
             setting="emergency",
         )
-        yield from simulate_ward([patient], start_ms, hours, seed=-serial)
+        yield from simulate_ward([patient], start_ms, hours, seed=1000 + serial)
         start_ms += hours * HOUR_MS
         yield start_ms, AdtEvent(patient.encounter_id, start_ms, "discharge")
 
 
 def _show(alert: Alert) -> Text:
-    heading = (f"{alert.time.astimezone():%H:%M}  {alert.kind.upper()}", _STYLES[alert.kind])
+    kind = "held" if alert.held and alert.kind != "cleared" else alert.kind
+    heading = (
+        f"{(alert.emitted_at or alert.time).astimezone():%H:%M}  {kind.upper()}",
+        _STYLES[kind],
+    )
     text = Text.assemble(heading, f"  {alert.summary}\n")
+    if alert.held and kind == "held":
+        return text.append(f"       Nobody is paged, because {HELD_BECAUSE[alert.held]}.\n", "dim")
     for reason in alert.contributors:
         share = f"{reason.share:4.0%}" if alert.source == "model" else " met"
         text.append(f"       {share}  {reason.text}, at {reason.time.astimezone():%H:%M}\n", "dim")

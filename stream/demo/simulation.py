@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from chart.clock import HOUR_MS, MINUTE_MS
-from chart.events import AdtEvent, CareSetting, Event, Measurements
+from chart.events import AdtEvent, CareSetting, Detail, Event, Measurements
 from chart.variables import BY_NAME
 
 # For each variable: its level in a well patient, its level in sepsis, and the noise on a reading.
@@ -29,6 +29,13 @@ _ILL_HOURS = 4
 _RECOVERY_HOURS = 4
 _LAB_DELAY_MS = 70 * MINUTE_MS
 _LAB_INTERVAL_HOURS = 24
+# Hours after falling ill, what is done or found, its value, and its text.
+_TREATMENT = (
+    (4.5, "Lactate", 2.9, None),
+    (4.6, "BloodCulture", 1, None),
+    (4.9, "Antibiotic", 1, "piperacillin-tazobactam"),
+    (5.2, "Fluids", 500, None),
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,8 @@ class SimulatedPatient:
     falls_ill_at_hour: float | None = None
     recovers: bool = False
     has_fever: bool = True  # when ill
+    is_treated: bool = False
+    has_full_sets: bool = False  # with consciousness and oxygen, which NEWS2 needs
     ward: str = "Simulated"
     setting: CareSetting | None = None
 
@@ -72,6 +81,8 @@ def _stay(
 ) -> Iterator[tuple[int, Event]]:
     encounter_id = patient.encounter_id
     vitals = _VITALS if patient.has_fever else _WITHOUT_FEVER
+    if patient.has_full_sets:
+        vitals = vitals | {"AVPU": (0, 0, 0), "OnOxygen": (0, 0, 0)}
     labs = _EMERGENCY_LABS if patient.setting == "emergency" else _LABS
 
     def measure(levels: dict[str, tuple[float, float, float]], time_ms: int) -> Measurements:
@@ -92,3 +103,8 @@ def _stay(
         yield time_ms, measure(vitals, time_ms)
         if hour % _LAB_INTERVAL_HOURS == 0:
             yield time_ms + _LAB_DELAY_MS, measure(labs, time_ms)
+    if patient.is_treated and patient.falls_ill_at_hour is not None:
+        for after_hours, name, value, text in _TREATMENT:
+            time_ms = start_ms + round((patient.falls_ill_at_hour + after_hours) * HOUR_MS)
+            done = bytes([BY_NAME[name].id]), [float(value)], [Detail(text=text)]
+            yield time_ms, Measurements(encounter_id, time_ms, *done)

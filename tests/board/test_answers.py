@@ -1,11 +1,12 @@
 from datetime import datetime, timedelta
+from urllib.parse import urlencode
 
 import pytest
 from pydantic import SecretStr
 
 from scripts.servers import Redis, free_port
 from stream.store.redis import RedisStore
-from tests.board.harness import Client, ago
+from tests.board.harness import PASSWORD, Client, ago, write_users
 from tests.support.patients import SEPTIC, WELL, movement, vitals
 from tests.support.waiting import wait_for
 
@@ -193,3 +194,41 @@ def test_three_answers_come_back_from_the_topic_when_redis_loses_them(cluster):
     wait_for(
         lambda: [board.patient(s).get("patient", {}).get("alert_state") for s in states] == states
     )
+
+
+def test_an_answer_of_ten_days_ago_does_not_hide_a_new_illness(cluster, ward):
+    cluster.create_topics()
+    ward.feed(vitals("E1", ago(240), SEPTIC))
+    old = ward.rows()["E1"]
+    assert ward.act(old, "acknowledge").status == 201
+    assert alerting(ward)["alert_state"] == "unanswered"
+    assert ward.act(old, "acknowledge").status == 409
+
+
+def test_treating_corrected_to_acknowledged_does_not_answer_an_escalation(cluster, ward):
+    cluster.create_topics()
+    row = alerting(ward)
+    assert [ward.act(row, action).status for action in ("treating", "acknowledge")] == [201, 201]
+    ward.feed(vitals("E1", ago(0.5), SEPTIC | {"Lactate": 7}))
+    assert ward.rows()["E1"]["alert_state"] == "unanswered"
+    assert "being treated" not in ward.text("/")
+
+
+def test_with_redis_full_people_sign_in_see_open_alerts_and_are_logged(cluster, serve, tmp_path):
+    redis = Redis(tmp_path / "redis")
+    redis.start()
+    try:
+        cluster.store = RedisStore(
+            cluster.settings.model_copy(update={"redis": SecretStr(redis.url)})
+        )
+        ward = serve(redis=redis.url, board_users=write_users(tmp_path, "Ana"))
+        ward.feed(vitals("E1", ago(1), SEPTIC, bed="4"))
+        cluster.store.client.config_set("maxmemory", 1)
+        reply = ward.request("/sign-in", urlencode({"name": "Ana", "password": PASSWORD}))
+        session = {"Cookie": reply.headers["Set-Cookie"].split(";")[0]}
+        for path in ("/", "/wall", "/patient?id=E1"):
+            assert "1 unanswered" in ward.text(path, headers=session)
+        wait_for(lambda: not cluster.store.client.xlen(f"{cluster.store.prefix}board:access"))
+        assert {entry["action"] for entry in cluster.read("access")} == {"sign_in", "list", "view"}
+    finally:
+        redis.stop()

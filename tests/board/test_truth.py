@@ -82,7 +82,10 @@ def test_each_setting_has_its_own_words_and_thresholds(ward):
         is_onset = engine.scales[setting].outcome == "onset"
         for page in (ward.text("/", ward=name), ward.text("/patient", id=name)):
             assert words in page
-            assert ("within 4 h" in page, "in this stay" in page) == (is_onset, not is_onset)
+            assert ("onset within 4 h" in page, "a diagnosis this stay" in page) == (
+                is_onset,
+                not is_onset,
+            )
 
 
 def test_a_screen_alert_shows_its_source_and_its_criteria_with_values_and_times(ward):
@@ -150,6 +153,7 @@ def test_corrected_and_withdrawn_readings_are_marked_where_they_were_quoted(ward
         ({0: 0.5, 2: 8.2, 3: 7.9}, "rising"),
         ({0: 9, 4: 1, 8: 4}, "rising"),
         ({0: 9, 4: 2, 5: 2.1, 6: 2}, "steady"),
+        ({0: 0.1, 1: 0.6}, "steady"),
         ({0: 9, 20: 1}, None),
     ],
 )

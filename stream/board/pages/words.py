@@ -1,7 +1,9 @@
 """Numbers and names as the pages show them. Each public function is a template filter."""
 
-from alerts.record import Contributor
-from alerts.wording import spoken
+from datetime import timedelta
+
+from alerts.record import Contributor, HoldReason
+from alerts.wording import HELD_BECAUSE, spoken
 from chart.clock import HORIZON_HOURS, to_ms
 from chart.contribution import Outcome
 from chart.events import CareSetting
@@ -10,6 +12,14 @@ from chart.variables import BY_NAME
 from stream.board.queries.views import Amendment, Measured
 
 _SETTINGS = {"emergency": "Emergency", "ward": "General ward", "icu": "Intensive care"}
+_CARE_WORDS = {  # for the values 0 and 1
+    "Antibiotic": ("not given", "given"),
+    "BloodCulture": ("not taken", "taken"),
+    "Culture": ("not taken", "taken"),
+    "Vasopressor": ("stopped", "started"),
+    "Ventilated": ("ended", "started"),
+    "ComfortCare": ("ended", "started"),
+}
 _NEWS2_PARTS = {
     "breathing rate": "RR",
     "oxygen saturation": "SpO₂",
@@ -30,6 +40,14 @@ def duration(minutes: int) -> str:
     return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days"
 
 
+def exactly(minutes: int) -> str:
+    return f"{minutes // 60} h {minutes % 60:02} min" if minutes >= 60 else f"{minutes} min"
+
+
+def minutes(span: timedelta) -> int:
+    return round(span.total_seconds() / 60)
+
+
 def number(value: float) -> str:
     return f"{value:g}"
 
@@ -47,7 +65,15 @@ def setting(name: CareSetting) -> str:
 
 
 def span(outcome: Outcome) -> str:
-    return "in this stay" if outcome == "diagnosis" else f"within {HORIZON_HOURS} h"
+    return (
+        "of a diagnosis this stay"
+        if outcome == "diagnosis"
+        else f"of onset within {HORIZON_HOURS} h"
+    )
+
+
+def because(reason: HoldReason) -> str:
+    return HELD_BECAUSE[reason]
 
 
 def label(variable: str) -> str:
@@ -56,6 +82,8 @@ def label(variable: str) -> str:
 
 def value(measured: Measured, variable: str) -> str:
     """As a page words it, less the variable's name: "60%", or "newly confused"."""
+    if words := _CARE_WORDS.get(variable):
+        return words[bool(measured.value)]
     known = BY_NAME[variable]
     reading = Reading(to_ms(measured.time), known.id, measured.value, 0, measured.comparator)
     return spoken(reading).removeprefix(f"{known.label} ")
@@ -80,11 +108,14 @@ def amendment(reason: Contributor, amendments: list[Amendment]) -> Amendment | N
 FILTERS = (
     percent,
     duration,
+    exactly,
+    minutes,
     number,
     sentence,
     abbreviate,
     setting,
     span,
+    because,
     label,
     value,
     flag,

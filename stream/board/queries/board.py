@@ -135,6 +135,8 @@ class Board:
             sorted(answers, key=lambda answer: answer.time),
             summary.series,
             summary.amendments,
+            summary.care_events,
+            summary.clock,
         )
 
     def note_change(self) -> None:

@@ -28,7 +28,9 @@ class Ward:
     def counts(self) -> Counts:
         groups = Counter(patient.group for patient in self.patients)
         unanswered = sum(patient.alert_state == "unanswered" for patient in self.patients)
-        return Counts(len(self.patients), groups["alerting"], unanswered, groups["unknown"])
+        return Counts(
+            len(self.patients), groups["alerting"], unanswered, groups["unknown"], groups["held"]
+        )
 
     @cached_property
     def unanswered(self) -> list[Unanswered]:
@@ -110,7 +112,8 @@ class Census:
         )
         is_quiet = self.now_ms - heard_ms > (self._quiet_hours or QUIET_HOURS[setting]) * HOUR_MS
         rejected_ms = self._rejected_ms.get(fold_ward(name), []) + self._rejected_ms.get(None, [])
-        return Ward(WardStatus(name, setting, _feed(patients, rejected_ms, is_quiet)), patients)
+        feed, is_silent = _feed(patients, rejected_ms, is_quiet), self._site.for_ward(name).silent
+        return Ward(WardStatus(name, setting, feed, bool(is_silent)), patients)
 
 
 def _feed(patients: Sequence[Patient], rejected_ms: Sequence[int], is_quiet: bool) -> Feed:

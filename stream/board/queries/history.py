@@ -10,6 +10,7 @@ from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import AdtEvent, CareSetting, Measurements
 from chart.scores import VALID_HOURS
 from chart.timeline import BURST_READINGS
+from chart.variables import CARE_IDS
 from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
 from stream.store.format import Entry, Store, encode
 
@@ -93,7 +94,7 @@ class History:
         if isinstance(event, MergeEvent):
             self.merged.append(event.source)
             self._clock_ms = max(self._clock_ms, event.source.measured_ms or 0)
-        elif isinstance(event, Measurements):
+        elif isinstance(event, Measurements) and not CARE_IDS.issuperset(event.variables):
             self._clock_ms = max(
                 self._clock_ms, min(event.time_ms, event.received_ms or event.time_ms)
             )

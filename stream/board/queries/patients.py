@@ -77,8 +77,10 @@ def _assess(
     is_stale, answers = silent_ms > stale_ms, early.get(state.encounter_id, [])
     alert_state: AlertState = "none"
     group: Group = "scored" if state.risk is not None and not is_stale else "unknown"
-    if not state.episode.open:
+    if not state.episode.is_alerting:
         answer = answer_in_force(answers, state.alert_count + 1, None, now_ms) if answers else None
+        if state.episode.open:
+            group = alert_state = "held"
     else:
         group, own = "alerting", given[state.episode_id]
         answer = answer_in_force(own + answers, state.page_sequence, state.episode.level, now_ms)
@@ -98,12 +100,12 @@ def _rank(patient: Patient) -> tuple[int, bool, float, str, str, str]:
     """Alerts keep their order whatever their risks do, so that their buttons stay put."""
     state = patient.stored.state
     place = (as_people_sort(state.ward or ""), as_people_sort(state.bed or ""), state.encounter_id)
-    if patient.group == "alerting":
-        tier = {"unanswered": 0, "lapsed": 2}.get(patient.alert_state, 1)
+    if state.episode.open:
+        tier = {"unanswered": 0, "held": 2, "lapsed": 3}.get(patient.alert_state, 1)
         return tier, state.episode.level != "shock", -patient.fired_ms, *place
     # Risks of different settings compare only as shares of their thresholds.
     nearness = (state.risk or 0) / patient.scale.upper_threshold
-    return 3 if patient.group == "scored" else 4, state.is_child, -nearness, *place
+    return 4 if patient.group == "scored" else 5, state.is_child, -nearness, *place
 
 
 @lru_cache(maxsize=16_384)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from alerts.care import NO_CARE
+from alerts.wording import describe_treatment
 from chart.clock import HOUR_MS, MINUTE_MS, to_datetime
 from chart.scores import INPUTS, VALID_HOURS, news2, total
 from chart.variables import BY_NAME
@@ -17,7 +19,7 @@ _CORE_VITALS = [BY_NAME[name] for name in ("HR", "Resp", "Temp", "SBP", "O2Sat")
 _MISSING_WHEN_THIN = 2  # one is usual: a monitor takes no temperature
 _TREND_HOURS = 3.5  # so that sets three hours apart count, however they were timed
 _TREND_FACTOR = 1.25
-_TREND_STEP = 0.25  # of the usual risk: a tiny risk that doubles is noise
+_TREND_STEP = 0.25  # of the usual risk. What moves less, or stays under that risk, is noise
 
 
 def make_rows(
@@ -54,6 +56,7 @@ def _row(
     risk = None if patient.is_stale else state.risk
     risks = summary.comparable_risks if summary and state.risk is not None else []
     since_ms = now_ms - RECENT_HOURS * HOUR_MS
+    care = summary.care if summary else NO_CARE
     return Row(
         encounter_id=state.encounter_id,
         patient_id=state.patient_id,
@@ -74,7 +77,9 @@ def _row(
         recent_risks=[Point(to_datetime(at), value) for at, value in risks if at >= since_ms],
         alert_state=patient.alert_state,
         alert=_open_alert(patient, summary) if state.episode.open else None,
-        treatment=None if state.episode.open else patient.answer,
+        treatment=None if state.episode.is_alerting else patient.answer,
+        given=[describe_treatment(done) for done in care.given(now_ms)],
+        comfort_care_since=to_datetime(care.comfort_care.time_ms) if care.comfort_care else None,
         reasons=summary.reasons if summary else [],
         news2=None if state.is_child else score,  # NEWS2 is for adults too
     )
@@ -107,7 +112,8 @@ def _open_alert(patient: Patient, summary: ChartSummary | None) -> OpenAlert:
         criteria=paged.contributors if paged and not episode.amended else [],
         amended=episode.amended,
         escalated=episode.escalated,
-        action=patient.answer,
+        held=episode.held,
+        action=patient.answer if episode.is_alerting else None,
         action_published=patient.is_published,
     )
 
@@ -120,7 +126,7 @@ def trend_of(risks: Sequence[tuple[int, float]], usual_risk: float) -> Trend | N
     recent = [risk for at, risk in risks[:-1] if newest_ms - at <= _TREND_HOURS * HOUR_MS]
     earlier = max(recent, key=lambda risk: abs(risk - newest), default=risks[-2][1])
     low, high = sorted((earlier, newest))
-    if high < max(low * _TREND_FACTOR, low + _TREND_STEP * usual_risk):
+    if high < max(low * _TREND_FACTOR, low + _TREND_STEP * usual_risk, usual_risk):
         return "steady"
     return "rising" if newest > earlier else "falling"
 

@@ -5,7 +5,6 @@ It is done in a thread of its own, so that a long history never holds up an aler
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,15 +12,16 @@ from itertools import pairwise
 
 import structlog
 
+from alerts.care import Care, read_care
 from alerts.record import Alert, Contributor
 from alerts.wording import describe
 from chart.clock import HOUR_MS, to_datetime
 from chart.timeline import Reading
-from chart.variables import VARIABLES
 from model.interface import Subject
 from stream.board.queries.history import History, HistoryWindow, catch_up
 from stream.board.queries.patients import scale_of
-from stream.board.queries.views import Amendment, Measured, Point, Series
+from stream.board.queries.readings import amendments_of, care_events, clock_of, series_of
+from stream.board.queries.views import Amendment, CareEvent, Point, Series, TreatmentClock
 from stream.engine.encounter import EncounterState
 from stream.engine.engine import EXPLAINED_MS, MAX_CONTRIBUTORS, Engine
 from stream.store.format import Store, Stored
@@ -31,7 +31,6 @@ log = structlog.get_logger(__name__)
 _AT_ONCE = 25  # so that one large request takes turns with the others
 _FORGET_SECONDS = 300
 _MAX_MERGED = 20
-_MAX_AMENDMENTS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +41,12 @@ class ChartSummary:
     alerts: list[Alert]  # oldest first, with those of merged encounters
     merged: list[str]
     reasons: list[Contributor]
-    points: list[Point]  # these three are empty in a sketch
+    care: Care
+    points: list[Point]  # from here on, all are empty in a sketch
     series: list[Series]
     amendments: list[Amendment]
+    care_events: list[CareEvent]
+    clock: TreatmentClock | None
 
 
 class Summaries:
@@ -127,9 +129,12 @@ class Summaries:
             alerts=sorted(alerts.values(), key=lambda a: (a.emitted_at or a.time, a.sequence)),
             merged=list(merged),
             reasons=reasons,
+            care=read_care(own.chart.timeline),
             points=[] if sketch else [Point(to_datetime(at), risk) for at, risk in risks],
-            series=[] if sketch else _series(readings),
-            amendments=_amendments([r for r in removed if r.time_ms >= since_ms], readings),
+            series=[] if sketch else series_of(readings),
+            amendments=amendments_of([r for r in removed if r.time_ms >= since_ms], readings),
+            care_events=[] if sketch else care_events(readings),
+            clock=None if sketch else clock_of(state.episode, readings, since_ms),
         )
 
     def _merged_into(self, encounter_id: str) -> dict[str, History]:
@@ -176,33 +181,3 @@ class Summaries:
             state.encounter_id: [describe(reason) for reason in reasons[:MAX_CONTRIBUTORS]]
             for state, reasons in zip(states, explained, strict=True)
         }
-
-
-def _series(readings: Sequence[Reading]) -> list[Series]:
-    measured: defaultdict[int, list[Measured]] = defaultdict(list)
-    for reading in readings:
-        measured[reading.variable].append(_measured(reading))
-    return [
-        Series(v.name, v.label, v.unit, v.bedside, v.normal, measured[v.id])
-        for v in VARIABLES
-        if v.id in measured
-    ]
-
-
-def _amendments(removed: Sequence[Reading], current: Sequence[Reading]) -> list[Amendment]:
-    """A reading that is gone was corrected if another has its id or its time, else withdrawn."""
-    if not removed:
-        return []
-    by_result = {(r.variable, r.result): r for r in current if r.result}
-    by_time = {(r.variable, r.time_ms): r for r in current}
-    amendments = []
-    for was in sorted({r[:3]: r for r in removed}.values(), key=lambda r: r[:3])[-_MAX_AMENDMENTS:]:
-        now = by_result.get((was.variable, was.result)) or by_time.get((was.variable, was.time_ms))
-        if now is None or now[:3] != was[:3]:  # else it was corrected back to what it was
-            name = VARIABLES[was.variable].name
-            amendments.append(Amendment(name, _measured(was), _measured(now) if now else None))
-    return amendments
-
-
-def _measured(reading: Reading) -> Measured:
-    return Measured(to_datetime(reading.time_ms), reading.value, reading.comparator)

@@ -6,18 +6,19 @@ from typing import Literal
 from msgspec import Struct
 
 from alerts.answers import Answer
-from alerts.record import Alert, Contributor, ScreenLevel, Source
+from alerts.care import ClockStep
+from alerts.record import Alert, Contributor, HoldReason, ScreenLevel, Source, Treatment
 from chart.contribution import Outcome
 from chart.events import CareSetting, Comparator, Sex
 from stream.engine.encounter import Status
 
 AlertState = Literal[
-    "none", "unanswered", "acknowledged", "treating", "snoozed", "not_sepsis", "lapsed"
+    "none", "unanswered", "acknowledged", "treating", "snoozed", "not_sepsis", "lapsed", "held"
 ]
 DataState = Literal["current", "thin", "stale", "no_data", "under_18", "loading"]
 FeedState = Literal["live", "quiet", "rejected", "empty"]
 Trend = Literal["rising", "steady", "falling"]
-Group = Literal["alerting", "scored", "unknown"]
+Group = Literal["alerting", "held", "scored", "unknown"]
 
 
 class Scale(Struct, frozen=True):
@@ -51,6 +52,7 @@ class OpenAlert(Struct):
     criteria: list[Contributor]  # of the screen, if that is the source
     amended: bool  # a reading behind it has since been corrected or withdrawn
     escalated: bool
+    held: HoldReason | None  # why the newest decision paged nobody
     action: Answer | None  # the newest, even if it has lapsed
     action_published: bool
 
@@ -76,6 +78,8 @@ class Row(Struct, weakref=True, eq=False):  # its drawing is kept for as long as
     alert_state: AlertState
     alert: OpenAlert | None
     treatment: Answer | None  # marked before any alert
+    given: list[Treatment]  # in the last day
+    comfort_care_since: datetime | None
     reasons: list[Contributor]
     news2: News2 | None
 
@@ -99,6 +103,7 @@ class Counts(Struct):
     alerting: int = 0
     unanswered: int = 0
     unknown: int = 0
+    held: int = 0
 
 
 class Feed(Struct):
@@ -111,6 +116,7 @@ class WardStatus(Struct):
     name: str | None  # None for all wards together, and empty for an unknown ward
     setting: CareSetting | None  # None for all wards together
     feed: Feed
+    silent: bool = False  # the site's policy pages nobody there
 
 
 class Unanswered(Struct):
@@ -159,6 +165,7 @@ class Measured(Struct, gc=False):
     time: datetime
     value: float
     comparator: Comparator | None
+    text: str | None = None  # a drug or a specimen
 
 
 class Series(Struct):
@@ -176,6 +183,22 @@ class Amendment(Struct):
     now: Measured | None  # None if it was withdrawn
 
 
+class CareEvent(Struct):
+    variable: str
+    done: Measured
+
+
+class ClockItem(Struct):
+    step: ClockStep
+    label: str
+    done: Measured | None  # None while it is still due
+
+
+class TreatmentClock(Struct):
+    opened_at: datetime  # the time of the readings that opened the episode
+    items: list[ClockItem]
+
+
 class PatientView(Struct):
     engine: EngineStatus
     ward: WardStatus
@@ -187,3 +210,5 @@ class PatientView(Struct):
     actions: list[Answer]
     series: list[Series]
     amendments: list[Amendment]
+    care: list[CareEvent]
+    clock: TreatmentClock | None

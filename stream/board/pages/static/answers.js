@@ -9,7 +9,7 @@ const DONE = {
   treating: "marked as being treated",
   snooze: "snoozed",
   not_sepsis: "marked as not sepsis",
-  undo: "the answer is taken back",
+  undo: "the answer is undone",
 };
 
 const byId = (id) => document.getElementById(id);

@@ -1,0 +1,75 @@
+"""A chart's readings as a patient's page lists them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from alerts.care import CLOCK_LOOK_BACK_MS, treatment_clock
+from alerts.episode import Episode
+from chart.clock import to_datetime
+from chart.timeline import Reading
+from chart.variables import CARE_IDS, VARIABLES
+from stream.board.queries.views import (
+    Amendment,
+    CareEvent,
+    ClockItem,
+    Measured,
+    Series,
+    TreatmentClock,
+)
+
+_MAX_AMENDMENTS = 100
+_CHARTED_EACH_TIME = ("Antibiotic", "BloodCulture", "Culture", "Fluids")
+
+
+def care_events(readings: Sequence[Reading]) -> list[CareEvent]:
+    """Each dose and culture, and each change in what goes on, however often that is charted."""
+    events, standing = [], dict[tuple[int, str | None], float]()
+    for reading in sorted((r for r in readings if r.variable in CARE_IDS), key=lambda r: r[:3]):
+        name, key = VARIABLES[reading.variable].name, (reading.variable, reading.text)
+        before = 0 if name in _CHARTED_EACH_TIME else standing.get(key, 0)
+        if reading.value != before:
+            events.append(CareEvent(name, _measured(reading)))
+        standing[key] = reading.value
+    return events
+
+
+def clock_of(episode: Episode, readings: Sequence[Reading], since_ms: int) -> TreatmentClock | None:
+    """None if readings from `since_ms` on could not show all that was done."""
+    opened_ms = episode.raised_on.time_ms if episode.raised_on else episode.paged_ms
+    if not episode.open or opened_ms is None or opened_ms - CLOCK_LOOK_BACK_MS < since_ms:
+        return None
+    items = [
+        ClockItem(entry.step, entry.label, _measured(entry.done) if entry.done else None)
+        for entry in treatment_clock(readings, opened_ms)
+    ]
+    return TreatmentClock(to_datetime(opened_ms), items)
+
+
+def series_of(readings: Sequence[Reading]) -> list[Series]:
+    measured: defaultdict[int, list[Measured]] = defaultdict(list)
+    for reading in readings:
+        measured[reading.variable].append(_measured(reading))
+    return [
+        Series(v.name, v.label, v.unit, v.bedside, v.normal, measured[v.id])
+        for v in VARIABLES
+        if v.id in measured and not v.care
+    ]
+
+
+def amendments_of(removed: Sequence[Reading], current: Sequence[Reading]) -> list[Amendment]:
+    """A reading that is gone was corrected if another has its id or its time, else withdrawn."""
+    if not removed:
+        return []
+    by_result = {(r.variable, r.result): r for r in current if r.result}
+    by_time = {(r.variable, r.time_ms): r for r in current}
+    amendments = []
+    for was in sorted({r[:3]: r for r in removed}.values(), key=lambda r: r[:3])[-_MAX_AMENDMENTS:]:
+        now = by_result.get((was.variable, was.result)) or by_time.get((was.variable, was.time_ms))
+        if now is None or now[:3] != was[:3]:  # else it was corrected back to what it was
+            name = VARIABLES[was.variable].name
+            amendments.append(Amendment(name, _measured(was), _measured(now) if now else None))
+    return amendments
+
+
+def _measured(reading: Reading) -> Measured:
+    return Measured(to_datetime(reading.time_ms), reading.value, reading.comparator, reading.text)
