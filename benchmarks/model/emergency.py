@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import lightgbm
@@ -10,10 +11,12 @@ import numpy as np
 import polars as pl
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.model.reasons import removals, tell_removals
 from benchmarks.model.ship import FIRST_CALIBRATED_YEAR, MEASURED, read_visits, with_triage_models
 from chart.variables import BY_NAME
 from cohort.bedside import bedside_scores
 from model.folder import load_model, save_model
+from stream.engine.loading import build_engine
 
 TRIAGE = ["triage_level", "ambulance"]
 # Each way of replaying the visits: its setting, and the columns that it goes without.
@@ -45,6 +48,7 @@ def main():
     cohort, charts, years = read_visits(given.data)
     ids, septic = cohort.stays.select("encounter_id"), charts.outcomes.cases
     visits = pl.read_parquet(given.data).join(ids, left_on="visit_id", right_on="encounter_id")
+    drops, random = {"emergency": [], "ward": []}, np.random.default_rng(0)
     parts = {view: [] for view in VIEWS}
     for year in np.unique(years).tolist():
         folder, others = given.work / str(year), np.flatnonzero(years != year)
@@ -53,6 +57,12 @@ def main():
             save_model(model, folder)
         for view, (setting, without) in VIEWS.items():
             parts[view].append(replay(visits.filter(year=year).drop(without), setting, folder))
+        engine, own = build_engine(load_model(folder), "cpu"), cohort.select(years == year)
+        for setting, found in drops.items():
+            events = own.events.with_columns(setting=pl.lit(setting))
+            found += removals(engine, replace(own, events=events), random)
+    for setting, found in drops.items():
+        tell_removals(setting, found)
     scores = {
         view: ids.join(pl.concat(own), "encounter_id", "left", maintain_order="left")
         for view, own in parts.items()
