@@ -152,13 +152,15 @@ class Charts:
         return Features(FeatureSpec(VITAL_SIGNS, tests), knots, known)
 
     def quantiles(self, shares: Sequence[float]) -> dict[str, list[float]]:
-        """Of each variable that enough stays have."""
+        """Of each variable that enough stays have. Treatment would give the label away."""
         columns = [*self.values.T]
         columns[MEAN] = mean_pressure(torch.from_numpy(self.values)).numpy()
         return {
             variable.name: np.quantile(column[measured], shares).tolist()
             for variable, column in zip(VARIABLES, columns, strict=True)
-            if len(np.unique(self.stay[measured := ~np.isnan(column)])) >= _STAYS_TO_KNOW_A_VARIABLE
+            if not variable.care
+            and len(np.unique(self.stay[measured := ~np.isnan(column)]))
+            >= _STAYS_TO_KNOW_A_VARIABLE
         }
 
     def steps(self, features: Inputs) -> np.ndarray:

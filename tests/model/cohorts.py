@@ -31,6 +31,8 @@ def write_irregular_cohort(path, stays, seed=0, septic_every=5):
                 if random.random() < 0.8:
                     value = random.normal(well + ill * change, noise)
                     rows.append((f"S{stay}", time, code, value, 9 if stay == 1 else 60, onset_time))
+        if onset:
+            rows.append((f"S{stay}", time, "Antibiotic", 1, 60, onset_time))  # never an input
     names = ["encounter_id", "time", "code", "value", "age", "onset"]
     pl.DataFrame(rows, names, orient="row", infer_schema_length=None).write_parquet(path)
     return path
