@@ -10,16 +10,17 @@ import structlog
 from aiokafka import ConsumerRecord
 
 from alerts.answers import NO_EPISODE, Answer, decode_answer
-from alerts.record import decode_alert
+from alerts.record import Alert, decode_alert
 from bridge.paging.episodes import PagedEpisode
 from bridge.paging.metrics import Metrics
-from bridge.paging.notifier import MAX_BACKOFF_SECONDS, Notifier, Result
+from bridge.paging.notifier import MAX_BACKOFF_SECONDS, Notifier, Result, TrialNotifier
 from bridge.paging.pages import Page
-from bridge.paging.receivers import reference_to
+from bridge.paging.receivers import is_chart, reference_to
 from bridge.paging.routes import Routing
 from bridge.paging.store import PagerStore, State, encode_episode
-from chart.clock import DAY_MS, MINUTE_MS, now_ms
+from chart.clock import DAY_MS, MINUTE_MS, now_ms, to_ms
 from stream.runtime.backoff import backoff_seconds
+from stream.runtime.erasures import Erasures
 from stream.runtime.health import Health
 from stream.runtime.reader import Reader, name_of
 from stream.runtime.settings import Settings
@@ -42,7 +43,9 @@ class Dispatcher:
         state: State,
         notifiers: Mapping[str, Notifier],
         metrics: Metrics,
+        erasures: Erasures,
     ) -> None:
+        self._erasures = erasures
         self._settings, self._routing, self._store = settings, routing, store
         self._episodes, self._offsets = state
         self._notifiers, self._metrics = notifiers, metrics
@@ -89,12 +92,15 @@ class Dispatcher:
         self._offsets[name_of(record)] = self._unsaved_offsets[name_of(record)] = record.offset + 1
         is_alert = record.topic == self._settings.topic("alerts")
         try:
-            message = (decode_alert if is_alert else decode_answer)(record.value or b"")
+            payload = record.value or b""
+            message = decode_alert(payload) if is_alert else decode_answer(payload)
             if not (message.time.tzinfo and message.time.year < 9000):
                 raise ValueError("a time has no offset")
         except (msgspec.DecodeError, ValueError, RecursionError):
             log.warning("unreadable_record", partition=name_of(record), offset=record.offset)
             self._metrics.records.labels("unreadable").inc()
+            return
+        if self._is_erased(message, record.timestamp):
             return
         now, episode_id, outcome = now_ms(), message.episode_id, "action"
         episode = self._episodes.setdefault(episode_id, PagedEpisode(episode_id, now))
@@ -106,6 +112,12 @@ class Dispatcher:
             outcome = "alert" if is_new else "repeat"
         self._metrics.records.labels(outcome).inc()
         self._note_news(episode)
+
+    def _is_erased(self, message: Alert | Answer, sent_ms: int) -> bool:
+        if isinstance(message, Answer):
+            return self._erasures.covers(message.encounter_id, None, to_ms(message.time))
+        decided_ms = to_ms(message.emitted_at) if message.emitted_at else sent_ms
+        return self._erasures.covers(message.encounter_id, message.patient_id, decided_ms)
 
     def _note_news(self, episode: PagedEpisode) -> None:
         for episode_ids in (self._busy, self._unreviewed, self._unsaved):
@@ -188,7 +200,7 @@ class Dispatcher:
         if episode.episode_id in self._unreviewed:
             return None  # its review starts the sending again
         before = len(episode.queues[name].pages)
-        page = episode.next_page(name, now_ms())
+        page = episode.next_page(name, now_ms(), is_chart(self._routing.receivers[name]))
         if dropped := before - len(episode.queues[name].pages):
             self._metrics.dropped.labels(name).inc(dropped)
             self._unsaved.add(episode.episode_id)
@@ -209,6 +221,8 @@ class Dispatcher:
         episode.note_sent(name, page, now_ms(), refused=result.outcome == "refused")
         self._unsaved.add(episode.episode_id)
         await self._save()
+        if not isinstance(notifier, TrialNotifier):  # which says that it only would have
+            log.info(result.outcome, receiver=name, id=page.id, kind=page.kind)
         if result.outcome == "refused":
             self._metrics.refused.labels(name).inc()
         else:

@@ -12,13 +12,15 @@ from alerts.record import Alert
 from alerts.site import fold_ward
 from alerts.wording import place
 from bridge.paging.pages import Page, PageKind, digest
+from bridge.paging.receivers import is_chart
 from bridge.paging.routes import Routing
 from chart.clock import HOUR_MS, MINUTE_MS, to_ms
 from stream.runtime.worker_view import Whereabouts
 
 FRESH_MS = 5 * MINUTE_MS
 _SHORT_TRIP_MS = 2 * HOUR_MS  # a ward is not told again of a patient who is back from a scan
-_NEVER_TRUE = ("retracted", "not_sepsis")  # endings after which even a fresh page is not sent
+# Endings after which even a fresh page is not sent.
+_CALLED_OFF = ("retracted", "not_sepsis", "comfort_care", "silenced")
 
 
 class ReceiverQueue(Struct, array_like=True):
@@ -59,6 +61,11 @@ class PagedEpisode(Struct):
             return False
         measured_ms = (self.patient and self.patient.measured_ms) or 0
         return now_ms - max(measured_ms, to_ms(self.alert.time)) < LAPSE_HOURS * HOUR_MS
+
+    @property
+    def encounter_ids(self) -> set[str]:
+        named = (self.alert, self.patient, *self.answers)
+        return {each.encounter_id for each in named if each}
 
     def waiting(self) -> list[Page]:
         return [page for queue in self.queues.values() for page in queue.pages]
@@ -128,7 +135,7 @@ class PagedEpisode(Struct):
 
     def _note_answer(self, answer: Answer, routing: Routing, now_ms: int) -> None:
         if answer.episode_id == NO_EPISODE:  # a chart still gets its record
-            self._withdraw_calls(n for n in self.queues if "reminder" in routing.receivers[n].takes)
+            self._withdraw_calls(n for n in self.queues if not is_chart(routing.receivers[n]))
         self._queue(self._own_page("acknowledged", answer.id, now_ms), list(self.queues), routing)
 
     def _follow_patient(self, routing: Routing, now_ms: int) -> bool:
@@ -175,19 +182,27 @@ class PagedEpisode(Struct):
     def _own_queues(self, routing: Routing) -> list[ReceiverQueue]:
         return [self.queues.get(name, ReceiverQueue()) for name in routing.own(self.ward)]
 
-    def next_page(self, name: str, now_ms: int) -> Page | None:
+    def next_page(self, name: str, now_ms: int, for_chart: bool = False) -> Page | None:
         """The page that a receiver should get next, once those not worth sending are dropped."""
         queue = self.queues[name]
         while queue.pages and self._is_needless(queue, now_ms):
+            if for_chart and self._belongs_on_record(queue.pages[0]):
+                break
             del queue.pages[0]
         return self._as_things_stand(queue.pages[0]) if queue.pages else None
+
+    def _belongs_on_record(self, page: Page) -> bool:
+        """Unless it was withdrawn, or is only being read again because Redis was lost."""
+        assert self.alert is not None
+        is_recent = page.queued_ms - to_ms(page.alert.time) < LAPSE_HOURS * HOUR_MS
+        return page.calls_someone and is_recent and self.alert.reason != "retracted"
 
     def _is_needless(self, queue: ReceiverQueue, now_ms: int) -> bool:
         assert self.alert is not None
         page, *later = queue.pages
         if not page.calls_someone:
             return not queue.tried
-        if self.alert.reason in _NEVER_TRUE:
+        if self.alert.reason in _CALLED_OFF:
             return True
         if page.kind != "reminder" and not page.late and now_ms - page.queued_ms <= FRESH_MS:
             return False

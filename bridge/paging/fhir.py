@@ -7,6 +7,7 @@ from typing import Any
 
 from alerts.record import Alert
 from bridge.facts import Id
+from bridge.paging.identifiers import OID, id_in, names_a_visit
 from bridge.paging.pages import digest
 from chart.clock import HOUR_MS, to_datetime, to_ms
 
@@ -20,9 +21,6 @@ _CLINICAL = {
     ]
 }
 _FLAG_DETAIL = "http://hl7.org/fhir/StructureDefinition/flag-detail"
-_OID = re.compile(r"[0-2](\.\d+)+")
-_URI = re.compile(r"[a-z][a-z0-9+.-]*:\S+")
-_VISITLESS = re.compile(r".+@\d{8}T\d{4}")
 
 
 def transaction(alert: Alert, began: datetime, own_ids: Sequence[Id] = ()) -> dict[str, Any]:
@@ -31,7 +29,7 @@ def transaction(alert: Alert, began: datetime, own_ids: Sequence[Id] = ()) -> di
     `own_ids` are those that the receiving server has for the patient and the visit.
     """
     about = {"subject": _reference("Patient", alert.patient_id, own_ids)}
-    if not _VISITLESS.fullmatch(alert.encounter_id):
+    if names_a_visit(alert.encounter_id):
         about["encounter"] = _reference("Encounter", alert.encounter_id, own_ids)
     over = alert.kind == "cleared"
     flag: dict[str, Any] = {
@@ -93,19 +91,16 @@ def _resource_id(own_id: str) -> str:
 
 
 def _reference(kind: str, name: str | None, own_ids: Sequence[Id]) -> dict[str, Any]:
-    """Undoes the bridge's naming: `Patient/id`, `authority|number`, or a bare number."""
     if len(own := {str(known) for known in own_ids if known.namespace == kind}) == 1:
         return {"reference": own.pop()}
     if not name:
         return {"type": kind, "display": "Not identified by the feed"}
     if literal := re.fullmatch(rf"(?:[^|/]+/)?({kind}/[A-Za-z0-9.-]{{1,64}})", name):
         return {"reference": literal[1]}
-    authority, _, number = name.partition("|")
-    identifier: dict[str, Any] = {"value": number or name}
-    if number and _OID.fullmatch(authority):
-        identifier["system"] = f"urn:oid:{authority}"
-    elif number and _URI.fullmatch(authority):
-        identifier["system"] = authority
-    elif number and authority:
+    number, authority, universal, _ = id_in(name)
+    identifier: dict[str, Any] = {"value": number}
+    if universal:
+        identifier["system"] = f"urn:oid:{universal}" if OID.fullmatch(universal) else universal
+    elif authority:
         identifier["assigner"] = {"display": authority}
     return {"type": kind, "identifier": identifier}

@@ -16,6 +16,7 @@ class Metrics:
         self.failures = counter("failures", "Deliveries to be tried again", "receiver")
         self.refused = counter("refused", "Pages that a receiver turned down for good", "receiver")
         self.dropped = counter("dropped", "Late pages that were no longer needed", "receiver")
+        self.risks = counter("risks", "Current risks sent to a flowsheet", "receiver", "outcome")
         self.waiting = gauge("waiting", "Pages not yet delivered", "receiver")
         self.oldest = gauge("oldest_waiting_seconds", "The longest wait among them", "receiver")
         self.lag = gauge("lag", "Alerts and answers not yet read")

@@ -2,28 +2,26 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal, NamedTuple
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import structlog
 
+from bridge.paging.endpoints import REQUEST_SECONDS, proxy_for
+from bridge.paging.oauth import NoTokenError, Tokens
 from bridge.paging.pages import Page
-from bridge.paging.receivers import Delivery, FhirServer, Remote, Trial, webhook_body
+from bridge.paging.receivers import Delivery, FhirServer, HttpReceiver, Post, webhook_body
 from bridge.paging.store import PagerStore
 from chart.clock import to_ms
 
 log = structlog.get_logger(__name__)
 
-REQUEST_SECONDS = 10
 MAX_BACKOFF_SECONDS = 30
 MAX_RETRY_AFTER_SECONDS = 600
-# Retries have few connections of their own, so that they never stand before a new page.
-_MAX_FIRST_TRIES = 256
-_MAX_RETRIES = 16
 _BUSY = (429, 503)  # these speak of the whole receiver; any other status, of one page
 
 
@@ -32,70 +30,92 @@ class Result(NamedTuple):
     wait_seconds: float = 0
 
 
-class Notifier:
-    def __init__(
-        self, name: str, receiver: Remote | Trial, http: aiohttp.ClientSession, store: PagerStore
-    ) -> None:
+class Notifier(ABC):
+    def __init__(self, name: str, at_once: int = 128) -> None:
         self.name = name
-        self.first_tries = asyncio.Semaphore(_MAX_FIRST_TRIES)
-        self.retries = asyncio.Semaphore(_MAX_RETRIES)
-        self._receiver, self._http, self._store = receiver, http, store
+        # Retries have places of their own, so that they never stand before a new page.
+        self.first_tries, self.retries = asyncio.Semaphore(at_once), asyncio.Semaphore(at_once)
         self._quiet_until = 0.0
-        self._throttles = 0  # in a row
 
     async def wait_until_welcome(self) -> None:
         while (seconds := self._quiet_until - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
 
+    @abstractmethod
     async def deliver(self, page: Page, tried: Sequence[str]) -> Result:
-        receiver, now = self._receiver, datetime.now(UTC)
-        if isinstance(receiver, Trial):
-            body = webhook_body(page, now)
-            await asyncio.to_thread(self._store.record_trial, page.id, body, to_ms(now))
-            log.info("would_have_sent", id=page.id, kind=page.kind)
-            return Result("sent")
-        is_fhir = isinstance(receiver, FhirServer)
-        known_ids = await asyncio.to_thread(self._store.known_ids, page.alert) if is_fhir else ()
+        """`tried` has the ids of the episode's calls that may have reached this receiver."""
+
+
+class TrialNotifier(Notifier):
+    def __init__(self, name: str, store: PagerStore) -> None:
+        super().__init__(name)
+        self._store = store
+
+    async def deliver(self, page: Page, tried: Sequence[str]) -> Result:
+        body = webhook_body(page, now := datetime.now(UTC))
+        await asyncio.to_thread(self._store.record_trial, page.id, body, to_ms(now))
+        log.info("would_have_sent", id=page.id, kind=page.kind)
+        return Result("sent")
+
+
+class HttpNotifier(Notifier):
+    def __init__(
+        self, name: str, receiver: HttpReceiver, http: aiohttp.ClientSession, store: PagerStore
+    ) -> None:
+        super().__init__(name)
+        self._receiver, self._http, self._store = receiver, http, store
+        oauth = receiver.oauth if isinstance(receiver, FhirServer) else None
+        self._tokens = Tokens(oauth) if oauth else None
+        self._throttles = 0  # in a row
+
+    async def deliver(self, page: Page, tried: Sequence[str]) -> Result:
+        delivery = Delivery(page, datetime.now(UTC), tried)
+        if isinstance(self._receiver, FhirServer):
+            names = page.alert.patient_id, page.alert.encounter_id
+            known_ids = await asyncio.to_thread(self._store.known_ids, *names)
+            delivery = delivery._replace(known_ids=known_ids)
         result = Result("sent")
         try:
-            for body, headers in receiver.posts(Delivery(page, now, tried, known_ids)):
-                async with self._http.post(
-                    str(receiver.url),
-                    data=body,
-                    headers=headers,
-                    proxy=_proxy(receiver),
-                    allow_redirects=False,  # a redirect could take a patient's data anywhere
-                ) as response:
-                    if response.status in receiver.final_statuses:
-                        log.error(f"page_refused_by_{self.name}", status=response.status)
-                        result = Result("refused")
-                    elif not 200 <= response.status < 300:
-                        log.warning(f"cannot_page_{self.name}", status=response.status)
-                        return Result("failed", self._wait_after(response, receiver))
+            for post in self._receiver.posts(delivery):
+                if (own := await self._post(post)).outcome == "failed":
+                    return own
+                result = own if own.outcome == "refused" else result
+        except NoTokenError as error:
+            log.warning(f"no_token_for_{self.name}", error=str(error))
+            return Result("failed")
         except (aiohttp.ClientError, OSError, ValueError) as error:
             log.warning(f"cannot_page_{self.name}", error=type(error).__name__)
             return Result("failed")
         self._throttles = 0
-        log.info(result.outcome, receiver=self.name, id=page.id, kind=page.kind)
         return result
 
-    def _wait_after(self, response: aiohttp.ClientResponse, receiver: Remote) -> float:
+    async def _post(self, post: Post) -> Result:
+        token = await self._tokens.current() if self._tokens else ""
+        async with self._http.post(
+            str(self._receiver.url),
+            data=post.body,
+            headers=post.headers | ({"Authorization": f"Bearer {token}"} if token else {}),
+            proxy=proxy_for(self._receiver.url),
+            allow_redirects=False,  # a redirect could take a patient's data anywhere
+        ) as response:
+            if 200 <= response.status < 300:
+                return Result("sent")
+            if response.status in self._receiver.final_statuses:
+                log.error(f"page_refused_by_{self.name}", status=response.status)
+                return Result("refused")
+            if response.status == 401 and self._tokens:
+                self._tokens.note_refused(token)
+            log.warning(f"cannot_page_{self.name}", status=response.status)
+            return Result("failed", self._wait_after(response))
+
+    def _wait_after(self, response: aiohttp.ClientResponse) -> float:
         seconds = retry_after_seconds(response.headers.get("Retry-After", ""), datetime.now(UTC))
         if response.status == 429 and not seconds and time.monotonic() >= self._quiet_until:
-            seconds = receiver.throttled_seconds * 2 ** min(self._throttles, 2)
+            seconds = self._receiver.throttled_seconds * 2 ** min(self._throttles, 2)
             self._throttles += 1
         if response.status in _BUSY:
             self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
         return seconds
-
-
-def _proxy(receiver: Remote) -> str | None:
-    """HTTPS_PROXY, less NO_PROXY. Plain HTTP never goes through a proxy, which could read it."""
-    url = receiver.url
-    if url.scheme != "https" or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    proxy = getproxies().get("https")
-    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
 
 
 def new_session() -> aiohttp.ClientSession:

@@ -3,20 +3,24 @@
 import base64
 import binascii
 import hmac
-import os
+import ssl
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from urllib.parse import urlencode
 
 import msgspec
-from pydantic import AfterValidator, FilePath, HttpUrl, model_validator
+from pydantic import Field, FilePath, HttpUrl, model_validator
 
-from bridge.facts import Id
+from bridge.paging.endpoints import Secret, secret
 from bridge.paging.fhir import transaction
+from bridge.paging.identifiers import KnownIds
+from bridge.paging.oauth import OAuthClient
+from bridge.paging.oru import Dialect
 from bridge.paging.pages import Page, PageKind, digest
 from chart.codemap import Table
 from stream.runtime.listening import is_loopback
+from stream.runtime.tls import client_tls
 
 _MIN_SECRET_BYTES = 16
 _MAX_SUMMARY = 1000  # PagerDuty takes 1,024 characters, and the reference follows it
@@ -29,27 +33,12 @@ class Delivery(NamedTuple):
     page: Page
     now: datetime
     tried: Sequence[str] = ()  # ids of the episode's calls that may have reached this receiver
-    known_ids: Sequence[Id] = ()  # all that the bridge has for the patient and the visit
+    known_ids: KnownIds = KnownIds()
 
 
 class Post(NamedTuple):
     body: bytes
     headers: dict[str, str]
-
-
-def _check_is_set(name: str) -> str:
-    value = os.environ.get(name, "").strip()
-    if not (value and value.isascii() and value.isprintable()):
-        # The name is not quoted: it may be the secret itself, put here by mistake.
-        raise ValueError("must name an environment variable that is set, to one line of ASCII")
-    return name
-
-
-Secret = Annotated[str, AfterValidator(_check_is_set)]
-
-
-def _secret(name: str) -> str:
-    return os.environ[name].strip()
 
 
 def reference_to(page_id: str) -> str:
@@ -69,7 +58,11 @@ class Trial:
     takes: ClassVar[tuple[PageKind, ...]] = (*_ALERT_KINDS, "reminder")
 
 
-class _Remote(Table):
+def _is_local(url: HttpUrl) -> bool:
+    return is_loopback((url.host or "").strip("[]"))
+
+
+class _HttpReceiver(Table):
     final_statuses: ClassVar[tuple[int, ...]] = ()  # after which a request must not be repeated
     throttled_seconds: ClassVar[float] = 0  # the first pause after a 429 that names none
     url: HttpUrl
@@ -78,23 +71,22 @@ class _Remote(Table):
 
     @model_validator(mode="after")
     def _check_url(self) -> Self:
-        if self.url.scheme == "http" and not (self._is_local or self.allow_http):
-            raise ValueError("the url must be https, unless allow_http = true")
-        if self.url.username:
-            raise ValueError("the url must hold no credentials")
+        self._check_private(self.url, "url")
         return self
 
-    @property
-    def _is_local(self) -> bool:
-        return is_loopback((self.url.host or "").strip("[]"))
+    def _check_private(self, url: HttpUrl, key: str) -> None:
+        if url.scheme == "http" and not (_is_local(url) or self.allow_http):
+            raise ValueError(f"the {key} must be https, unless allow_http = true")
+        if url.username:
+            raise ValueError(f"the {key} must hold no credentials")
 
     def link(self, **query: str) -> str | None:
         """To the patient's page. The board's default address is of use only on this machine."""
-        board = str(self.board_url or (_LOCAL_BOARD if self._is_local else "")).rstrip("/")
+        board = str(self.board_url or (_LOCAL_BOARD if _is_local(self.url) else "")).rstrip("/")
         return f"{board}/patient?{urlencode(query)}" if board else None
 
 
-class Webhook(_Remote):
+class Webhook(_HttpReceiver):
     """JSON, signed as the Standard Webhooks specification says."""
 
     takes: ClassVar[tuple[PageKind, ...]] = (*_ALERT_KINDS, "reminder")
@@ -114,7 +106,7 @@ class Webhook(_Remote):
         return self
 
     def _key(self) -> bytes:
-        return base64.b64decode(_secret(self.secret_env).removeprefix("whsec_"), validate=True)
+        return base64.b64decode(secret(self.secret_env).removeprefix("whsec_"), validate=True)
 
     def signature(self, message_id: str, timestamp: str, body: bytes) -> str:
         signed = f"{message_id}.{timestamp}.".encode(errors="replace") + body
@@ -132,7 +124,7 @@ class Webhook(_Remote):
         return [Post(body, headers)]
 
 
-class PagerDuty(_Remote):
+class PagerDuty(_HttpReceiver):
     """Events API v2. Each call has its own key: a trigger on an acknowledged one wakes nobody."""
 
     takes: ClassVar[tuple[PageKind, ...]] = (*_ALERT_KINDS, "reminder", "acknowledged")
@@ -146,7 +138,7 @@ class PagerDuty(_Remote):
 
     @model_validator(mode="after")
     def _check_key(self) -> Self:
-        if len(_secret(self.routing_key_env)) != _ROUTING_KEY_LENGTH:
+        if len(secret(self.routing_key_env)) != _ROUTING_KEY_LENGTH:
             raise ValueError(f"the routing key must have {_ROUTING_KEY_LENGTH} characters")
         return self
 
@@ -154,7 +146,7 @@ class PagerDuty(_Remote):
         """Of a webhook that PagerDuty sends to us."""
         if self.webhook_secret_env is None:
             return None
-        return f"v1={hmac.digest(_secret(self.webhook_secret_env).encode(), body, 'sha256').hex()}"
+        return f"v1={hmac.digest(secret(self.webhook_secret_env).encode(), body, 'sha256').hex()}"
 
     def posts(self, delivery: Delivery) -> list[Post]:
         page, alert = delivery.page, delivery.page.alert
@@ -170,7 +162,7 @@ class PagerDuty(_Remote):
 
     def _event(self, action: str, page_id: str, **rest: Any) -> Post:
         event = {
-            "routing_key": _secret(self.routing_key_env),
+            "routing_key": secret(self.routing_key_env),
             "event_action": action,
             "dedup_key": f"sepsis-{digest(page_id)}",
         }
@@ -178,13 +170,16 @@ class PagerDuty(_Remote):
 
     def _payload(self, page: Page, now: datetime) -> dict[str, Any]:
         alert = page.alert
-        details = {
+        details: dict[str, object] = {
             "kind": page.kind,
             "alert_id": alert.id,
             "source": alert.source,
-            "risk": alert.risk if alert.source == "model" else None,
             "bed": alert.bed,
         }
+        if alert.source == "model":
+            details |= {"risk": alert.risk, "outcome": alert.outcome}
+        else:
+            details |= {"level": alert.level}
         if self.send_identifiers:
             details |= {"patient_id": alert.patient_id, "encounter_id": alert.encounter_id}
         # An incident that was made from an event may come back without that event's key.
@@ -200,25 +195,72 @@ class PagerDuty(_Remote):
         return payload | {"group": alert.ward} if alert.ward else payload
 
 
-class FhirServer(_Remote):
+class FhirServer(_HttpReceiver):
     """A record in the chart. Storing it pages nobody, so it gets no reminders."""
 
     takes: ClassVar[tuple[PageKind, ...]] = _ALERT_KINDS
     type: Literal["fhir"]
     token_env: Secret | None = None
     token_file: FilePath | None = None  # read for each request, so that it can be renewed
+    oauth: OAuthClient | None = None
+
+    @model_validator(mode="after")
+    def _check_token(self) -> Self:
+        if sum(map(bool, (self.token_env, self.token_file, self.oauth))) > 1:
+            raise ValueError("needs at most one of token_env, token_file and oauth")
+        if self.oauth:
+            self._check_private(self.oauth.token_url, "token_url")
+        return self
 
     def posts(self, delivery: Delivery) -> list[Post]:
         headers = {"Content-Type": "application/fhir+json", "Accept": "application/fhir+json"}
         if self.token_file:
             headers["Authorization"] = f"Bearer {self.token_file.read_text('utf-8-sig').strip()}"
         elif self.token_env:
-            headers["Authorization"] = f"Bearer {_secret(self.token_env)}"
+            headers["Authorization"] = f"Bearer {secret(self.token_env)}"
         alert, base = delivery.page.alert, str(self.url).rstrip("/")
         # A resource's id means something only on the server that gave it.
-        own = [i for i in delivery.known_ids if i.logical and i.universal.rstrip("/") in (base, "")]
+        known = (*delivery.known_ids.patient, *delivery.known_ids.visit)
+        own = [i for i in known if i.logical and i.universal.rstrip("/") in (base, "")]
         bundle = transaction(alert, delivery.page.began or alert.time, own)
         return [Post(msgspec.json.encode(bundle), headers)]
 
 
-Remote = Webhook | PagerDuty | FhirServer
+class Hl7System(Dialect):
+    """A record in the chart, as ORU^R01 over MLLP. Whether it calls anyone is the EHR's affair."""
+
+    takes: ClassVar[tuple[PageKind, ...]] = _ALERT_KINDS
+    type: Literal["hl7"]
+    host: Annotated[str, Field(pattern=r"^([\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-fA-F:]+)$")]
+    port: Annotated[int, Field(ge=1, le=65535)]
+    tls: bool | None = None  # by default on, except on loopback with no certificate given
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    risk_minutes: Annotated[float, Field(gt=0, le=240)] | None = None
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        if self.tls is False and (self.ca_file or self.cert_file):
+            raise ValueError("ca_file and cert_file are of no use with tls = false")
+        try:
+            self.tls_context()
+        except OSError:
+            raise ValueError("ca_file, cert_file and key_file must be PEM") from None
+        return self
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        implied = self.ca_file or self.cert_file or not is_loopback(self.host)
+        is_on = implied if self.tls is None else self.tls
+        return client_tls(self.ca_file, self.cert_file, self.key_file) if is_on else None
+
+
+HttpReceiver = Webhook | PagerDuty | FhirServer
+Remote = HttpReceiver | Hl7System
+
+
+def is_chart(receiver: Remote | Trial) -> bool:
+    """Whether it keeps a record, and so wants an alert that it would be too late to page for."""
+    return isinstance(receiver, FhirServer | Hl7System)

@@ -117,6 +117,7 @@ class Replies:
                     return False
                 by = f"{choice.signed} (through {name})"
                 answer = choice.answer(digest(f"{name} {message_id}"), *call, by, time)
+                await asyncio.to_thread(self._store.log_access, answer)
                 message = Message(self._topic, answer.encounter_id.encode(), encode_answer(answer))
                 await self._publisher.publish([message])
         except (StoreUnavailableError, *KAFKA_ERRORS):

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, HttpUrl, model_validator
 
 from alerts.site import fold_ward
-from bridge.paging.receivers import Remote, Trial
+from bridge.paging.receivers import Hl7System, Remote, Trial
 from chart.clock import MINUTE_MS
 from chart.codemap import Table, read_toml, validate
 
@@ -93,16 +93,19 @@ class _File(Table):
         return self
 
 
+def _linking_to(board_url: HttpUrl | None, receiver: Remote) -> Remote:
+    if isinstance(receiver, Hl7System) or receiver.board_url:
+        return receiver
+    return receiver.model_copy(update={"board_url": board_url})
+
+
 def read_routes(path: Path | None) -> Routing:
     if path is None:
         return Routing()
     file = validate(_File, read_toml(path), path)
     minutes = file.remind_minutes
     return Routing(
-        {
-            name: receiver.model_copy(update={"board_url": receiver.board_url or file.board_url})
-            for name, receiver in file.receivers.items()
-        },
+        {name: _linking_to(file.board_url, receiver) for name, receiver in file.receivers.items()},
         file.fallback,
         {fold_ward(ward): names for ward, names in file.wards.items()},
         file.always,

@@ -8,19 +8,21 @@ from typing import NamedTuple
 
 import msgspec
 
-from alerts.answers import Answer
+from alerts.answers import NO_EPISODE, Answer
 from alerts.record import Alert
 from alerts.site import fold_ward
-from bridge.facts import Id
 from bridge.identity.records import Patient, Visit
 from bridge.identity.store import IdentityStore
 from bridge.paging.episodes import PagedEpisode, ReceiverQueue
+from bridge.paging.identifiers import KnownIds
 from chart.clock import expiry_seconds
+from stream.runtime.access_log import Access, AccessOutbox, Seen
+from stream.runtime.erasures import Erasures, Ledger
 from stream.runtime.errors import StoreUnavailableError
-from stream.runtime.redis import check_format, reaching_redis, redis_client
+from stream.runtime.redis import check_format, reaching_redis, redis_client, scan_values
 from stream.runtime.settings import Settings
 from stream.runtime.small_writes import OUTLIVE_FULL_REDIS, write_small
-from stream.runtime.worker_view import WorkerView
+from stream.runtime.worker_view import StoredStay, WorkerView
 
 FORMAT_VERSION = 2
 LEASE_MS = 5000
@@ -108,8 +110,10 @@ class PagerStore:
     def __init__(self, settings: Settings) -> None:
         self.worker = WorkerView(settings)
         self._identities = IdentityStore(settings)
+        self._access = AccessOutbox(settings)
         self._client = redis_client(settings)
         self._prefix = f"{settings.namespace}:pager:"
+        self.ledger = Ledger(self._client, self._prefix)
         self._keys = [f"{self._prefix}state", f"{self._prefix}lease"]
         self._seconds = expiry_seconds(settings.marker_days)
         self._terms = [secrets.token_hex(8), LEASE_MS, self._seconds]
@@ -161,11 +165,18 @@ class PagerStore:
         packed = self._client.get(f"{self._prefix}call:{receiver}:{reference}")
         return msgspec.msgpack.decode(packed, type=Call) if packed else None
 
-    def known_ids(self, alert: Alert) -> list[Id]:
-        """Every id under which the bridge has met this patient and this visit."""
+    def log_access(self, answer: Answer) -> None:
+        stay = self.worker.stay(answer.encounter_id) or StoredStay(answer.encounter_id)
+        seen = [Seen(stay.encounter_id, stay.patient_id, stay.ward)]
+        self._access.add(
+            Access(action="answer", user=answer.by, detail=answer.action, patients=seen)
+        )
+
+    def known_ids(self, patient_id: str | None, encounter_id: str) -> KnownIds:
         cache = self._identities.new_cache()
-        records = cache.get(Patient, alert.patient_id or ""), cache.get(Visit, alert.encounter_id)
-        return [known for record in records if record for known in record.ids]
+        patient, visit = cache.get(Patient, patient_id or ""), cache.get(Visit, encounter_id)
+        of_visit = (visit.ids, visit.account) if visit else ((), None)
+        return KnownIds(patient.ids if patient else (), *of_visit)
 
     @reaching_redis()
     def record_trial(self, page_id: str, body: bytes, now_ms: int) -> None:
@@ -175,6 +186,26 @@ class PagerStore:
         oldest_ms = max(0, now_ms - 1000 * self._seconds)
         pipeline.xadd(key, {"id": page_id, "body": body}, minid=oldest_ms, approximate=False)
         pipeline.xtrim(key, MAX_TRIAL_PAGES).expire(key, self._seconds).execute()
+
+    @reaching_redis()
+    def erase(self, episodes: dict[str, PagedEpisode], erasures: Erasures) -> None:
+        """Remove the patients from the state that was claimed, and from all else that is kept."""
+        is_erased, changed = erasures.names_encounter, {}
+        for episode_id, episode in list(episodes.items()):
+            if episode_id == NO_EPISODE:  # its answers are of many patients
+                episode.answers = [a for a in episode.answers if not is_erased(a.encounter_id)]
+                changed[episode_id] = encode_episode(episode)
+            elif any(map(is_erased, episode.encounter_ids)):
+                del episodes[episode_id]
+                changed[episode_id] = b""
+        self.save(changed, {})
+        for key, packed in scan_values(self._client, f"{self._prefix}call:"):
+            if is_erased(msgspec.msgpack.decode(packed, type=Call).encounter_id):
+                self._client.delete(key)
+        for entry_id, fields in self._client.xrange(trial := f"{self._prefix}trial"):
+            if is_erased(msgspec.json.decode(fields[b"body"])["encounter_id"]):
+                self._client.xdel(trial, entry_id)
+        self.ledger.note_done(erasures)
 
     @reaching_redis()
     def trial(self) -> list[bytes]:

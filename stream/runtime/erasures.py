@@ -25,8 +25,6 @@ log = structlog.get_logger(__name__)
 
 _POLL_MS = 1000
 
-IsErased = Callable[[str], bool]
-
 
 def fingerprint(identifier: str) -> str:
     """What stands for an id on the topic, which is kept for ever."""

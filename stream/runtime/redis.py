@@ -68,6 +68,15 @@ def reaching_redis() -> Iterator[None]:
         raise StoreUnavailableError(type(error).__name__) from None
 
 
+def scan_values(client: Any, prefix: str) -> Iterator[tuple[bytes, bytes]]:
+    """The keys that start with a prefix, each with its string, in steps that hold nobody up."""
+    cursor = None
+    while cursor != 0:
+        cursor, keys = client.scan(cursor or 0, match=f"{prefix}*", count=1000)
+        values = client.mget(keys) if keys else ()
+        yield from ((key, value) for key, value in zip(keys, values, strict=True) if value)
+
+
 def check_format(client: Any, key: str, version: int, mark_seconds: int | None = None) -> None:
     """Refuse records of another format. With `mark_seconds`, mark them as ours for that long."""
     stored = client.get(key)

@@ -2,7 +2,6 @@
 
 import re
 import ssl
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from stream.runtime.tls import client_tls
 
 Topic = Literal[
     "vitals", "labs", "encounters", "alerts", "rejected", "actions", "erasures", "access"
@@ -112,7 +113,7 @@ class Settings(BaseSettings):
             "security_protocol": f"SASL_{protocol}" if self.kafka_sasl else protocol,
         }
         if tls:
-            options["ssl_context"] = _tls_context(
+            options["ssl_context"] = client_tls(
                 self.kafka_ca_file, self.kafka_cert_file, self.kafka_key_file
             )
         if self.kafka_password:
@@ -120,13 +121,6 @@ class Settings(BaseSettings):
             options["sasl_plain_username"] = self.kafka_username
             options["sasl_plain_password"] = self.kafka_password.get_secret_value()
         return options
-
-
-def _tls_context(ca: Path | None, certificate: Path | None, key: Path | None) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=ca)
-    if certificate:
-        context.load_cert_chain(certificate, key)
-    return context
 
 
 _SettingsT = TypeVar("_SettingsT", bound=Settings)

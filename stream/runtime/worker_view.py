@@ -5,10 +5,13 @@ from typing import Literal
 
 import msgspec
 
-from stream.runtime.redis import reaching_redis, redis_client
+from chart.contribution import Outcome
+from chart.events import DEFAULT_SETTING, CareSetting
+from stream.runtime.redis import reaching_redis, redis_client, scan_values
 from stream.runtime.settings import Settings
 
 VERSION_BYTES = 8  # a stored encounter starts with its version
+_AT_ONCE = 1000
 
 
 class Whereabouts(msgspec.Struct):
@@ -30,17 +33,27 @@ class _Episode(msgspec.Struct):
     amended: bool = False
 
 
-class _State(Whereabouts):
+class StoredStay(Whereabouts):
+    patient_id: str | None = None
+    other_patient_ids: tuple[str, ...] = ()
+    status: str = "active"
+    setting: CareSetting = DEFAULT_SETTING
+    age: float | None = None
+    score: float | None = None
     merged_into: str | None = None
     episode: _Episode = msgspec.field(default_factory=_Episode)
     episode_id: str = ""
 
 
 class _Record(msgspec.Struct):
-    state: _State
+    state: StoredStay
 
 
-_decode = msgspec.msgpack.Decoder(_Record).decode
+_decode_record = msgspec.msgpack.Decoder(_Record).decode
+
+
+def _decode(packed: bytes) -> StoredStay:
+    return _decode_record(packed[VERSION_BYTES:]).state
 
 
 class WorkerView:
@@ -61,7 +74,7 @@ class WorkerView:
         found, wanted = {}, {encounter_id: encounter_id for encounter_id in encounter_ids}
         while wanted:
             stored, wanted = zip(list(wanted), self._packed(wanted.values()), strict=True), {}
-            for asked, state in ((a, _decode(p[VERSION_BYTES:]).state) for a, p in stored if p):
+            for asked, state in ((a, _decode(p)) for a, p in stored if p):
                 if state.merged_into:
                     wanted[asked] = state.merged_into
                     continue
@@ -71,6 +84,27 @@ class WorkerView:
                     *place, state.measured_ms, open_id, episode.level, episode.amended
                 )
         return found
+
+    @reaching_redis()
+    def stay(self, encounter_id: str) -> StoredStay | None:
+        (packed,) = self._packed([encounter_id])
+        return _decode(packed) if packed else None
+
+    @reaching_redis()
+    def open_stays(self) -> list[StoredStay]:
+        ids = [each.decode() for each in self.client.zrange(self.prefix + "open", 0, -1)]
+        parts = (ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE))
+        return [_decode(packed) for part in parts for packed in self._packed(part) if packed]
+
+    @reaching_redis()
+    def every_stay(self) -> list[StoredStay]:
+        return [_decode(each) for _, each in scan_values(self.client, f"{self.prefix}encounter:")]
+
+    @reaching_redis()
+    def outcomes(self) -> dict[CareSetting, Outcome]:
+        """What the risk is of in each setting. Empty unless a worker is running."""
+        stored = self.client.get(self.prefix + "outcomes") or b"{}"
+        return msgspec.json.decode(stored, type=dict[CareSetting, Outcome])
 
     def _packed(self, encounter_ids: Collection[str]) -> list[bytes | None]:
         keys = [f"{self.prefix}encounter:{encounter_id}" for encounter_id in encounter_ids]

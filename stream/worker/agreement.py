@@ -1,4 +1,4 @@
-"""Notices live workers that decide by different models or policies."""
+"""A worker notes in Redis what it decides by, and notices others that decide differently."""
 
 import asyncio
 import contextlib
@@ -27,13 +27,16 @@ local now = redis.call('TIME')[1]
 redis.call('ZADD', KEYS[1], now, ARGV[1])
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - ARGV[2])
 redis.call('EXPIRE', KEYS[1], ARGV[2])
+redis.call('SET', KEYS[2], ARGV[3], 'EX', ARGV[2])
 return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
 
 
 async def watch_agreement(settings: Settings, model: Model, policy: str, health: Health) -> None:
     """Run for ever. It only warns: to stop a worker could leave patients with no scoring at all."""
-    client, key = redis_client(settings), f"{settings.key_prefix}workers"
+    client = redis_client(settings)
+    keys = f"{settings.key_prefix}workers", f"{settings.key_prefix}outcomes"
+    outcomes = json.dumps({setting: part.outcome for setting, part in model.settings.items()})
     text = "1 once workers have differed in model or policy for longer than a rollout"
     gauge = Gauge(f"{settings.metric_prefix}{_WARNING}", text, registry=health.registry)
     gauge.set_function(lambda: _WARNING in health.warnings)
@@ -43,7 +46,8 @@ async def watch_agreement(settings: Settings, model: Model, policy: str, health:
 
     @reaching_redis()
     def beat() -> list[str]:
-        return sorted(each.decode() for each in client.eval(_BEAT, 1, key, own, _SILENT_SECONDS))
+        running = client.eval(_BEAT, 2, *keys, own, _SILENT_SECONDS, outcomes)
+        return sorted(each.decode() for each in running)
 
     agreed_at = time.monotonic()
     while True:

@@ -11,7 +11,7 @@ from tests.support.cluster import Cluster
 def receivers():
     """Makes stand-in receivers, and closes them afterwards."""
     made = []
-    yield lambda: made.append(Receiver()) or made[-1]
+    yield lambda tls=None: made.append(Receiver(tls)) or made[-1]
     for receiver in made:
         receiver.close()
 

@@ -5,12 +5,14 @@ import http.client
 import json
 import threading
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import hl7
 from hl7.client import MLLPClient
+from standardwebhooks import Webhook
 
 from scripts.servers import free_port
 from tests.support.waiting import wait_for
@@ -48,6 +50,18 @@ def send_hl7(bridge, *messages):
         return [parse_ack(answer)["MSA.F1"] if answer else None for answer in answers]
 
 
+def reply(pager, fields, name="all", secret=SECRET, age=0, message_id="m1"):
+    body, sent = json.dumps(fields), datetime.now(UTC) - timedelta(seconds=age)
+    headers = {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(sent.timestamp())),
+        "webhook-signature": Webhook(secret).sign(message_id, sent, body),
+    }
+    with closing(http.client.HTTPConnection("127.0.0.1", pager.port, timeout=60)) as connection:
+        connection.request("POST", f"/answers/{name}", body, headers)
+        return connection.getresponse().status
+
+
 def parse_ack(frame):
     assert frame.startswith(b"\x0b")
     assert frame.endswith(b"\x1c\r")
@@ -82,7 +96,8 @@ class Received(NamedTuple):
 class Receiver:
     """Answers with `script`, a list of (status, headers), and after that with `status`."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self.answer = lambda: b""
         self.requests, self.script, self.status = [], [], 202
         self.awake = threading.Event()
         self.awake.set()
@@ -97,9 +112,11 @@ class Receiver:
                 )
                 receiver.requests.append(Received(body, dict(self.headers), status, time.time()))
                 self.send_response(status)
-                for name, value in (headers | {"Content-Length": "0"}).items():
+                answer = receiver.answer()
+                for name, value in (headers | {"Content-Length": str(len(answer))}).items():
                     self.send_header(name, value)
                 self.end_headers()
+                self.wfile.write(answer)
 
             def log_message(self, *_):
                 pass
@@ -108,7 +125,9 @@ class Receiver:
         self._server.request_queue_size = 128
         self._server.server_bind()
         self._server.server_activate()
-        self.url = f"http://127.0.0.1:{self._server.server_port}/"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}/"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):

@@ -1,5 +1,6 @@
 """Who is owed which page, and when, on a clock of the test's own."""
 
+import re
 from datetime import UTC, datetime
 
 import msgspec
@@ -9,6 +10,7 @@ from alerts.answers import Answer
 from alerts.record import Alert
 from bridge.facts import Id
 from bridge.paging.episodes import PagedEpisode
+from bridge.paging.identifiers import KnownIds
 from bridge.paging.notifier import retry_after_seconds
 from bridge.paging.pages import Page
 from bridge.paging.receivers import Delivery, Trial
@@ -17,6 +19,7 @@ from chart.clock import MINUTE_MS, to_datetime
 from chart.codemap import SiteFileError
 from stream.runtime.worker_view import Whereabouts
 from tests.bridge.services import SECRETS, action, alert
+from tests.support.cluster import ROOT
 
 START_MS = 1_800_000_000_000
 HOUR, DAY = 60, 24 * 60
@@ -212,6 +215,30 @@ def test_a_retraction_withdraws_waiting_pages_and_tells_those_who_had_one():
     assert Pager().alert(1, "raised").alert(2, "cleared", reason="retracted").run().sent == []
 
 
+@pytest.mark.parametrize("reason", ["not_sepsis", "comfort_care", "silenced"])
+def test_a_page_that_is_called_off_before_it_goes_out_is_not_sent(reason):
+    assert Pager().alert(1, "raised").alert(2, "cleared", reason=reason).run().sent == []
+
+
+def test_a_chart_gets_what_is_too_late_to_page_for_unless_withdrawn_or_days_old():
+    def recorded(pager):
+        pager.episode.review(ROUTING, pager.now_ms)
+        kinds = []
+        while page := pager.episode.next_page("icu", pager.now_ms, for_chart=True):
+            pager.episode.queues["icu"].tried.append(page.id)
+            pager.episode.note_sent("icu", page, pager.now_ms)
+            kinds.append(page.kind)
+        return kinds
+
+    def late(age=HOUR):
+        return Pager().alert(1, "raised", age=age).alert(2, "escalated", age=age)
+
+    assert recorded(late().answer("acknowledge", 2)) == ["raised", "escalated"]
+    assert recorded(late().alert(3, "cleared")) == ["raised", "escalated", "cleared"]
+    assert recorded(late().alert(3, "cleared", reason="retracted")) == []
+    assert recorded(late(3 * DAY).alert(3, "cleared", age=2 * DAY)) == []
+
+
 def test_a_reminder_quotes_no_reading_once_one_has_been_changed():
     pager = raised(summary="Sepsis risk: temperature 39.6 C.").move("ICU", amended=True).run(15)
     assert pager.sent[-1] == "15 icu reminder"
@@ -276,6 +303,9 @@ HOOK = (
 )
 DUTY = '[receivers.a]\ntype = "pagerduty"\nrouting_key_env = "ROUTING_KEY"\n'
 FHIR = '[receivers.a]\ntype = "fhir"\nurl = "https://ehr.invalid/r4/"\n'
+HL7 = '[receivers.a]\ntype = "hl7"\nhost = "ehr.invalid"\nport = 2575\n'
+OAUTH = '[receivers.a.oauth]\ntoken_url = "https://ehr.invalid/token"\nclient_id = "c"\n'
+CLIENT_SECRET = 'client_secret_env = "FHIR_TOKEN"'
 
 
 @pytest.fixture
@@ -303,14 +333,37 @@ def read(tmp_path, monkeypatch):
         (f'fallback = "a"\nladders.W = [{{after_minutes = 5, add = "c"}}]\n{HOOK}', "receivers.c"),
         (f'fallback = "a"\nladder = [{{after_minutes = 0}}]\n{HOOK}', "after_minutes"),
         (f'fallback = "a"\nremind_minutes = 5\nladder = [{{after_minutes = 5}}]\n{HOOK}', "place"),
+        (f'fallback = "a"\n{HL7}time_zone = "London"', "time_zone"),
+        (f'fallback = "a"\n{HL7}codes.score = "1"', "codes.score"),
+        (f'fallback = "a"\n{HL7.replace("ehr.", "mllp://ehr.")}', "host"),
+        (f'fallback = "a"\n{HL7}ca_file = "pyproject.toml"', "PEM"),
+        (f'fallback = "a"\n{FHIR}{OAUTH}', "one of client_secret_env"),
+        (f'fallback = "a"\n{FHIR}{OAUTH}private_key_file = "README.md"\nkey_id = "k"', "RSA"),
+        (f'fallback = "a"\n{FHIR}{OAUTH.replace("https", "http")}{CLIENT_SECRET}', "token_url"),
+        (f'fallback = "a"\n{FHIR}token_env = "FHIR_TOKEN"\n{OAUTH}{CLIENT_SECRET}', "at most one"),
     ],
-    ids=range(10),
+    ids=range(18),
 )
 def test_a_wrong_receivers_file_is_refused_with_its_cause(text, cause, read):
     with pytest.raises(SiteFileError) as refusal:
         read(text)
     assert cause in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_hl7_is_encrypted_unless_it_stays_on_this_machine_or_the_site_says_so(read):
+    tables = (HL7, HL7.replace("ehr.invalid", "127.0.0.1"), f"{HL7}tls = false")
+    contexts = [read(f'fallback = "a"\n{table}').receivers["a"].tls_context() for table in tables]
+    assert (contexts[0].check_hostname, *contexts[1:]) == (True, None, None)
+
+
+@pytest.mark.parametrize("page", ["paging.md", "ehr.md"])
+def test_the_manuals_receivers_files_are_valid(page, read, monkeypatch):
+    for name in ("ICU_SECRET", "OUTREACH_KEY", "EHR_SECRET"):
+        monkeypatch.setenv(name, SECRETS["ROUTING_KEY"])
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert examples
+    assert all(read(example).receivers for example in examples)
 
 
 def test_the_keys_for_reminders_are_a_ladder_of_one_rung(read):
@@ -320,9 +373,11 @@ def test_the_keys_for_reminders_are_a_ladder_of_one_rung(read):
     assert read(f'fallback = "a"\nremind_minutes = 0\n{HOOK}').wait_ms("", 1) is None
 
 
-def posted(routing, known_ids=(), **fields):
+def posted(routing, patient_ids=(), **fields):
     page = Page("p", "raised", msgspec.convert(alert(**fields), Alert), START_MS)
-    (post,) = routing.receivers["a"].posts(Delivery(page, page.alert.time, (), known_ids))
+    (post,) = routing.receivers["a"].posts(
+        Delivery(page, page.alert.time, (), KnownIds(patient_ids))
+    )
     return msgspec.json.decode(post.body)
 
 

@@ -4,13 +4,13 @@ import hmac
 import json
 import socket
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from fhir.resources.R4B.bundle import Bundle
 from standardwebhooks import Webhook
 
 from chart.clock import HOUR_MS, now_ms
-from scripts.servers import free_port
+from stream.runtime.access_log import AccessOutbox, decode_access
 from tests.board.harness import Client
 from tests.bridge.feeds import bundle
 from tests.bridge.services import (
@@ -19,6 +19,7 @@ from tests.bridge.services import (
     SECRETS,
     action,
     alert,
+    reply,
     send_fhir,
     start_bridge,
     start_pager,
@@ -251,31 +252,6 @@ def test_pagerduty_is_not_sent_again_what_it_refused_nor_anything_soon_after_429
     assert len({request.json["dedup_key"] for request in duty.requests}) == len(duty.requests) == 3
 
 
-def test_https_goes_through_the_proxy_and_plain_http_never(cluster, hook):
-    far = f"localhost:{free_port()}"
-    with socket.create_server(("127.0.0.1", 0)) as proxy:
-        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        cluster.env = {k: v for k, v in cluster.env.items() if not k.lower().endswith("_proxy")}
-        cluster.env |= {"HTTPS_PROXY": address, "HTTP_PROXY": address}
-        tables = hook.table("near") + hook.table("far").replace(hook.url, f"https://{far}/")
-        start_pager(cluster, f'fallback = ["near", "far"]{tables}')
-        cluster.send("alerts", [alert()])
-        proxy.settimeout(60)
-        with proxy.accept()[0] as connection:
-            assert connection.recv(1000).startswith(f"CONNECT {far} ".encode())
-        assert ids(hook.wait_for(1)) == ["e-1"]
-
-
-def reply(pager, fields, name="all", secret=SECRET, age=0, message_id="m1"):
-    body, sent = json.dumps(fields), datetime.now(UTC) - timedelta(seconds=age)
-    headers = {
-        "webhook-id": message_id,
-        "webhook-timestamp": str(int(sent.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, sent, body),
-    }
-    return Client(pager.port).request(f"/answers/{name}", body, headers).status
-
-
 def test_a_webhook_receiver_answers_only_its_own_pages_and_only_when_signed(cluster, receivers):
     hook, other = receivers(), receivers()
     routes = only(hook) + other.table("other")
@@ -293,6 +269,8 @@ def test_a_webhook_receiver_answers_only_its_own_pages_and_only_when_signed(clus
     (answer,) = cluster.read("actions")
     assert (answer["episode_id"], answer["sequence"]) == ("e", 1)
     assert (answer["action"], answer["by"]) == ("snooze", "Ana (through all)")
+    (entry,) = map(decode_access, AccessOutbox(cluster.settings).waiting(9).values())
+    assert (entry.user, entry.patients[0].encounter_id) == (answer["by"], "HOSP|V-e")
 
 
 def test_an_acknowledgement_in_pagerduty_comes_back(cluster, hook):
