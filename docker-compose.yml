@@ -26,6 +26,7 @@ x-service: &service
 x-worker-environment: &worker-environment
   <<: *environment
   SEPSIS_BOARD_USERS: /secrets/users
+  # SEPSIS_POLICY: /policy.toml   # and add "./policy.toml:/policy.toml:ro" to the volumes below
   HEALTH_URL: http://127.0.0.1:6066/healthz
 
 x-worker: &worker
@@ -109,6 +110,7 @@ services:
       <<: *environment
       SEPSIS_BRIDGE_HOST: 0.0.0.0
       SEPSIS_MLLP_ALLOW: 172.16.0.0/12,192.168.0.0/16,10.0.0.0/8 # Docker's own networks
+      # SEPSIS_SITE: /site.toml   # and add "./site.toml:/site.toml:ro" to the volumes below
       HEALTH_URL: http://127.0.0.1:8080/healthz
     ports: ["127.0.0.1:2575:2575", "127.0.0.1:8080:8080"]
     volumes: ["bridge-secrets:/secrets"]
@@ -121,6 +123,8 @@ services:
       <<: *environment
       SEPSIS_PAGER_HOST: 0.0.0.0
       HEALTH_URL: http://127.0.0.1:8081/healthz
+      # SEPSIS_RECEIVERS: /receivers.toml   # with each secret that the file names
+    # volumes: ["./receivers.toml:/receivers.toml:ro"]
     ports: ["127.0.0.1:8081:8081"]
 
 volumes:

@@ -95,7 +95,7 @@ def page(
         ),
     ] = None,
     http_port: Annotated[
-        int | None, typer.Option(help="For health and metrics. [default: 8081]")
+        int | None, typer.Option(help="For answers, health and metrics. [default: 8081]")
     ] = None,
 ) -> None:
     """Deliver alerts to paging systems: see docs/paging.md."""
@@ -115,6 +115,37 @@ def trial() -> None:
     from stream.runtime.settings import Settings, read_settings
 
     print_trial(read_settings(Settings))
+
+
+@app.command()
+def erase(
+    patient: Annotated[
+        list[str] | None, typer.Argument(help="The patient's id, as the board shows it.")
+    ] = None,
+    encounter: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Or one of their encounters.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    even_if_unknown: Annotated[
+        bool, typer.Option("--even-if-unknown", help="For an id that only Kafka still has.")
+    ] = False,
+    wait: Annotated[float, typer.Option(help="Seconds to wait for the services.")] = 120,
+) -> None:
+    """Remove a patient from every service, for good: see docs/erasure.md."""
+    from bridge.erasure.command import erase_patient
+    from stream.runtime.settings import Settings, read_settings
+
+    if not (patient or encounter):
+        raise typer.BadParameter("give a patient's id, or --encounter")
+
+    def confirm() -> None:
+        if not yes:
+            typer.confirm("Erase these? It cannot be undone", abort=True)
+
+    settings = read_settings(Settings)
+    erase_patient(
+        settings, {*(patient or ())}, {*(encounter or ())}, even_if_unknown, confirm, wait
+    )
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from aiohttp import web
 from prometheus_client import Gauge
 
 from bridge.budget import MemoryBudget
+from bridge.erasure.identities import erase_identities
 from bridge.fhir.endpoint import FhirEndpoint
 from bridge.hl7.mllp import MllpServer
 from bridge.ingest import Ingester
@@ -15,6 +16,7 @@ from bridge.settings import BridgeSettings
 from bridge.site import Site
 from stream.runtime.health import Health
 from stream.runtime.listening import binding, start_runner
+from stream.runtime.startup import running_beside
 
 log = structlog.get_logger(__name__)
 
@@ -59,4 +61,5 @@ async def serve_feeds(settings: BridgeSettings, site: Site) -> None:
             mllp=f"{mllp_host}:{settings.mllp_port}",
             fhir=f"{'https' if tls else 'http'}://{host}:{settings.bridge_port}/fhir",
         )
-        await asyncio.gather(ingester.work(), ingester.watch())
+        with running_beside(erase_identities(settings)):
+            await asyncio.gather(ingester.work(), ingester.watch())

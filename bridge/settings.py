@@ -57,7 +57,7 @@ class BridgeSettings(Settings):
 
 
 class PagerSettings(Settings):
-    pager_host: str = "127.0.0.1"  # serves only health and metrics, which hold no patient data
+    pager_host: str = "127.0.0.1"  # gives out no patient data, and takes only signed answers
     pager_port: Port = 8081
 
 

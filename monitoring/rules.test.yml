@@ -31,6 +31,25 @@ tests:
       - expr: 'count(ALERTS{alertname="SepsisRedisFilling",alertstate="firing"})'
         eval_time: 16m
         exp_samples: [{ value: 1 }]
+  - name: a shadow that scores does not hide that no live worker does
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_shadow_ready{instance="a"}', values: "1x5" }
+    promql_expr_test:
+      - expr: 'count(ALERTS{alertname="SepsisNotScoring",alertstate="firing"})'
+        eval_time: 3m
+        exp_samples: [{ value: 1 }]
+  - name: one worker that sees a disagreement is enough, and so is one refused page
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_workers_disagree{instance="a"}', values: "0 0 1" }
+      - { series: 'sepsis_workers_disagree{instance="b"}', values: "0 0 0" }
+      - { series: 'sepsis_pager_refused_total{receiver="ehr"}', values: "0 0 1" }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertname=~".*(Disagree|Refused)"})', eval_time: 1m, exp_samples: [] }
+      - expr: 'count(ALERTS{alertname=~".*(Disagree|Refused)"})'
+        eval_time: 2m
+        exp_samples: [{ value: 2 }]
   - name: only the variable and setting that have drifted are named
     interval: 1m
     input_series:

@@ -23,6 +23,10 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations: { summary: "Events wait over a minute to be scored." }
+      - alert: SepsisWorkersDisagree
+        expr: max(sepsis_workers_disagree) > 0
+        labels: { severity: critical }
+        annotations: { summary: "Live workers decide by different models or policies." }
       - alert: SepsisRedisFilling
         expr: max(sepsis_redis_memory_ratio) > 0.8
         for: 5m
@@ -79,3 +83,7 @@ groups:
         expr: sepsis_pager_oldest_waiting_seconds > 120
         labels: { severity: critical }
         annotations: { summary: "Pages for {{ $labels.receiver }} are not getting through." }
+      - alert: SepsisPagesRefused
+        expr: increase(sepsis_pager_refused_total[30m]) > 0
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.receiver }} has refused pages for good." }

@@ -36,6 +36,7 @@ class _Episode(msgspec.Struct):
 class StoredStay(Whereabouts):
     patient_id: str | None = None
     other_patient_ids: tuple[str, ...] = ()
+    merged_ids: tuple[str, ...] = ()
     status: str = "active"
     setting: CareSetting = DEFAULT_SETTING
     age: float | None = None

@@ -193,5 +193,19 @@ class RedisStore(WorkerView, HistoryReader):
             pipeline.lrange(self._key("history", encounter_id), -count, -1)
         return list(pipeline.execute())
 
+    @reaching_redis()
+    def erase(self, is_erased: Callable[[str], bool]) -> None:
+        """Remove all that is kept of the encounters with such ids. Redis may be full."""
+        for prefix in (self._key("encounter", ""), self._key("history", "")):
+            for key in self.client.scan_iter(f"{prefix}*", count=1000):
+                if is_erased(key.decode().removeprefix(prefix)):
+                    self.client.unlink(key)
+        for member in self.client.zrange(key := self.prefix + "open", 0, -1):
+            if is_erased(member.decode()):
+                self.client.zrem(key, member)
+        for member in self.client.zrange(key := self.prefix + "rejections", 0, -1):
+            if is_erased(_decode_rejection(member).encounter_id or ""):
+                self.client.zrem(key, member)
+
     def _key(self, kind: str, encounter_id: str) -> str:
         return f"{self.prefix}{kind}:{encounter_id}"

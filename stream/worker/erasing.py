@@ -39,6 +39,8 @@ class Eraser:
 
     def _erase(self, pending: Erasures) -> None:
         self._move_fence()
+        self._store.erase(pending.names_encounter)
+        self._answers.erase(pending.names_encounter)
         self._ledger.note_done(pending)
 
     @reaching_redis()

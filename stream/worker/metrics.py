@@ -9,7 +9,7 @@ from typing import get_args
 from aiokafka import ConsumerRecord
 from prometheus_client import Counter, Gauge, Histogram
 
-from alerts.record import Source
+from alerts.record import HoldReason, Source
 from chart.clock import now_ms
 from chart.events import ANY_VARIABLE, CareSetting, Measurements
 from chart.variables import VARIABLES
@@ -42,6 +42,7 @@ class Metrics:
         self._records = counter("records", "Messages read and stored", "topic")
         self._rejections = counter("rejections", "Messages or observations set aside", "reason")
         self._alerts = counter("alerts", "Alerts decided", "kind", "source")
+        self._held = counter("held_pages", "Pages that the policy held back", "reason")
         self._drift = counter(
             "drift_samples",
             "Sampled readings and risks: under, within or over training's middle 80%",
@@ -82,6 +83,8 @@ class Metrics:
         self._rejections.labels("engine_error")
         for labels in product(("raised", "escalated", "cleared"), get_args(Source)):
             self._alerts.labels(*labels)
+        for reason in get_args(HoldReason):
+            self._held.labels(reason)
         self._deciles = {
             setting: {**part.network.features.deciles, "risk": part.risk_deciles}
             for setting, part in model.settings.items()
@@ -99,7 +102,10 @@ class Metrics:
         for reason, count in decoded.reasons.items():
             self._rejections.labels(reason).inc(count)
         for alert in result.alerts:
-            self._alerts.labels(alert.kind, alert.source).inc()
+            if alert.held is None:
+                self._alerts.labels(alert.kind, alert.source).inc()
+            elif alert.kind != "cleared":
+                self._held.labels(alert.held).inc()
         stride = len(result.history) // _DRIFT_SAMPLE + 1
         columns = (result.history[::stride], result.risks[::stride], result.settings[::stride])
         for event, risk, setting in zip(*columns, strict=True):

@@ -40,7 +40,7 @@ class Outlet:
             return {}
         alerts: defaultdict[str, dict[int, Alert]] = defaultdict(dict)
         since_ms = now_ms() - max(self._settings.idle_days, self._settings.marker_days) * DAY_MS
-        async for record in read_to_end(self._settings, "alerts", since_ms):
+        async for record in read_to_end(self._settings, "alerts", int(since_ms)):
             if record.timestamp < since_ms:  # Redis would have let it expire too
                 continue
             try:

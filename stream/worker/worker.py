@@ -2,28 +2,26 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 
-import msgspec
 import structlog
 
-from alerts.record import Alert, decode_alert
-from chart.clock import DAY_MS, now_ms
 from stream.engine.engine import Engine
 from stream.engine.loading import probe
 from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.health import STALL_SECONDS, Health
-from stream.runtime.kafka import KAFKA_ERRORS, Publisher, ensure_topics
+from stream.runtime.kafka import KAFKA_ERRORS, ensure_topics
 from stream.runtime.message import Message
-from stream.runtime.reader import Reader, offsets_after, read_to_end
+from stream.runtime.reader import Reader, offsets_after
 from stream.runtime.settings import FEEDS, Settings
 from stream.store.answers import AnswerStore
 from stream.store.format import EncounterChangedError, OffsetMovedError, Write
 from stream.store.redis import RedisStore
 from stream.worker.batches import Batch, Batches
 from stream.worker.decoder import Decoder
+from stream.worker.erasing import Eraser
 from stream.worker.metrics import Metrics
+from stream.worker.outlet import Outlet
 from stream.worker.processor import BatchProcessor
 
 log = structlog.get_logger(__name__)
@@ -54,8 +52,9 @@ class Worker:
             engine, store, settings.topic("alerts"), settings.cache_mb << 20
         )
         self._answers = AnswerStore(settings)
-        self._decoder = Decoder(settings)
-        self._publisher = Publisher(settings)
+        self._eraser = Eraser(settings, store)
+        self._decoder = Decoder(settings, self._eraser.erasures)
+        self._outlet = Outlet(settings, self._eraser.erasures)
         self._offsets: dict[str, int | None] = {}
         self._batches: Batches
         self._reported_at = 0.0
@@ -67,14 +66,14 @@ class Worker:
             reader = Reader(self._settings, [*FEEDS, "actions"], group="worker")
             try:
                 await ensure_topics(self._settings)
-                await self._publisher.connect()
+                await self._outlet.connect()
                 await reader.start()
                 await self._follow(reader, stop_wanted)
                 await reader.commit(self._offsets)
             except KAFKA_ERRORS as error:
                 await self._health.wait_out(error)
             finally:
-                await asyncio.gather(reader.stop(), self._publisher.close())
+                await asyncio.gather(reader.stop(), self._outlet.close())
 
     async def _follow(self, reader: Reader, stop_wanted: asyncio.Event) -> None:
         self._batches = Batches(reader, self._decoder)
@@ -136,7 +135,7 @@ class Worker:
         write = Write(
             outgoing=list(decoded.rejections),
             rejections=decoded.for_the_board(),
-            follows_offsets=self._offsets,
+            follows_offsets=self._followed,
             offsets=offsets_after(batch.records),
             on_sent=self._batches.read_ahead,
         )
@@ -155,7 +154,7 @@ class Worker:
             raise ScorerDownError from error
 
     async def _publish(self, version: bytes, messages: Sequence[Message]) -> None:
-        await self._publisher.publish(messages)
+        await self._outlet.publish(messages)
         await asyncio.to_thread(self._store.note_published, version)
 
     async def _resume(self, reader: Reader) -> None:
@@ -163,10 +162,11 @@ class Worker:
         await self._batches.discard()
         await self._upgrade()
         await asyncio.to_thread(self._store.check)
+        await self._eraser.apply()
         for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
             await self._publish(version, messages)
         self._offsets = await asyncio.to_thread(self._store.offsets, list(reader.partitions))
-        await asyncio.to_thread(self._processor.cache.resume, await self._published_alerts())
+        await asyncio.to_thread(self._processor.cache.resume, await self._outlet.published_alerts())
         moved = await reader.seek(self._offsets)
         # An upgraded namespace has no offsets for answers, and needs none of the older ones.
         if gaps := [name for name in moved if self._is_feed(name) or self._offsets[name]]:
@@ -177,7 +177,7 @@ class Worker:
             )
             self._metrics.gaps.inc(len(gaps))
         if moved:
-            write = Write(follows_offsets=self._offsets, offsets=moved)
+            write = Write(follows_offsets=self._followed, offsets=moved)
             await asyncio.to_thread(self._store.write, write)
             self._offsets.update(moved)
         self._reported_at = time.monotonic() - _REPORT_SECONDS / 2  # once brokers have answered
@@ -191,20 +191,10 @@ class Worker:
         if count:
             log.info("upgraded_redis", encounters=count)
 
-    async def _published_alerts(self) -> dict[str, list[Alert]]:
-        """What has gone out, so that an episode which Redis has lost is not raised again."""
-        alerts: defaultdict[str, dict[int, Alert]] = defaultdict(dict)
-        since_ms = now_ms() - max(self._settings.idle_days, self._settings.marker_days) * DAY_MS
-        async for record in read_to_end(self._settings, "alerts"):
-            if record.timestamp < since_ms:  # Redis would have let it expire too
-                continue
-            try:
-                alert = decode_alert(record.value or b"")
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                log.warning("foreign_message_on_alerts_topic", offset=record.offset)
-            else:
-                alerts[alert.encounter_id][alert.sequence] = alert
-        return {each: [found[n] for n in sorted(found)] for each, found in alerts.items()}
+    @property
+    def _followed(self) -> dict[str, int | None]:
+        """What Redis must still hold for a write to be made."""
+        return self._offsets | self._eraser.fence
 
     def _is_feed(self, partition: str) -> bool:
         return partition.rpartition(":")[0] != self._settings.topic("actions")
@@ -217,7 +207,7 @@ class Worker:
         progress = await reader.progress(batch_in_hand=self._batches.is_ahead)
         self._metrics.redis_memory.set(await asyncio.to_thread(self._store.memory_share))
         # An empty write: even with no event coming, it notices that Redis has lost its state.
-        await asyncio.to_thread(self._store.write, Write(follows_offsets=self._offsets))
+        await asyncio.to_thread(self._store.write, Write(follows_offsets=self._followed))
         as_of_ms = {n: at for n, at in progress.current_as_of_ms.items() if self._is_feed(n)}
         await asyncio.to_thread(self._store.note_current, as_of_ms)
         partitions = sum(map(self._is_feed, self._offsets))

@@ -1,5 +1,6 @@
 """Each service with only the rights on Kafka and Redis that docs/operations.md lists."""
 
+import asyncio
 import json
 import re
 import signal
@@ -10,14 +11,15 @@ from datetime import UTC, datetime
 from aiokafka.protocol.admin import CreateAclsRequest
 
 from scripts.servers import Redis, free_port
+from stream.runtime.kafka import ensure_topics
 from tests.bridge.feeds import adt, obx, oru
-from tests.bridge.services import Receiver, send_hl7, start_bridge, start_pager
+from tests.bridge.services import Receiver, reply, send_hl7, start_bridge, start_pager
 from tests.support.cluster import ROOT, Cluster
 from tests.support.hl7 import SEPTIC
 from tests.support.waiting import wait_for
 
 DOCS = (ROOT / "docs" / "operations.md").read_text()
-SERVICES = ("worker", "bridge", "pager")
+SERVICES = ("worker", "bridge", "pager", "shadow", "eraser")
 TOPIC, GROUP, LITERAL, READ, WRITE, ALLOW = 2, 3, 3, 3, 4, 3  # Kafka's own numbers
 
 
@@ -25,11 +27,11 @@ def documented_rights(service):
     cells = re.search(rf"^\| {service.title()} \|(.*)\|$", DOCS, re.MULTILINE)[1].split("|")
     columns = ((TOPIC, READ), (TOPIC, WRITE), (GROUP, READ))
     for (kind, operation), cell in zip(columns, cells, strict=True):
-        for name in re.findall(r"`(?:sepsis\.)?(\w+)`", cell):
+        for name in re.findall(r"`(?:sepsis\.)?([\w.]+)`", cell):
             yield kind, name, operation
 
 
-def test_the_documented_rights_are_enough_from_hl7_to_an_answered_page(own_kafka, tmp_path):
+def test_the_documented_rights_are_enough_from_hl7_to_an_answer_and_an_erasure(own_kafka, tmp_path):
     port, users = free_port(), " ".join(f'user_{name}="{name}"' for name in SERVICES)
     own_kafka.properties["listeners"] += f",SASL_PLAINTEXT://127.0.0.1:{port}"
     own_kafka.properties |= {
@@ -61,6 +63,7 @@ def test_the_documented_rights_are_enough_from_hl7_to_an_answered_page(own_kafka
             closing(Receiver()) as hook,
         ):
             cluster.create_topics()
+            asyncio.run(ensure_topics(cluster.settings, ["access"]))
             cluster.env |= {
                 "SEPSIS_KAFKA": f"127.0.0.1:{port}",
                 "SEPSIS_KAFKA_SASL": "PLAIN",
@@ -69,6 +72,8 @@ def test_the_documented_rights_are_enough_from_hl7_to_an_answered_page(own_kafka
             }
             log_in_as("worker")
             worker = cluster.start_worker(wait=False)
+            log_in_as("shadow")
+            shadow = cluster.start_worker(wait=False, SEPSIS_SHADOW="NAME")
             log_in_as("bridge")
             bridge = start_bridge(cluster)
             log_in_as("pager")
@@ -88,6 +93,12 @@ def test_the_documented_rights_are_enough_from_hl7_to_an_answered_page(own_kafka
             urllib.request.urlopen(urllib.request.Request(f"{url}/api/actions", body, headers))
             wait_for(lambda: pager.metric("sepsis_pager_records_total") == 2)
             assert (page["kind"], len(cluster.read("rejected"))) == ("raised", 1)
-            assert "Authorization" not in worker.log + bridge.log + pager.log
+            assert reply(pager, {"page_id": page["id"], "action": "treating"}) == 202
+            wait_for(lambda: len(cluster.read("access")) >= 2)
+            wait_for(lambda: shadow.metric("sepsis_shadow_alerts_total") == 1)
+            log_in_as("eraser")
+            eraser = cluster.start("-m", "bridge", "erase", "--yes", alert["patient_id"])
+            assert eraser.popen.wait(180) == 0
+            assert not any("Authorization" in process.log for process in cluster.processes)
     finally:
         redis.stop(signal.SIGKILL)

@@ -105,7 +105,7 @@ class Cluster:
             for key in self.store.client.scan_iter(f"{self.store.prefix}*", count=10_000):
                 self.store.client.unlink(key)
         with contextlib.suppress(*KAFKA_ERRORS):
-            topics = [*INPUTS, "alerts", "rejected", "actions"]
+            topics = [*INPUTS, "alerts", "rejected", "actions", "erasures", "access"]
             self.administer(lambda admin: admin.delete_topics([*map(self.settings.topic, topics)]))
 
     def start(self, *arguments, port=None, cwd=ROOT, python=sys.executable, **env):
