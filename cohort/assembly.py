@@ -124,6 +124,11 @@ class Assembly:
         kept = ids.filter(pl.col("old").is_in(pl.concat(charted).implode())).sort("encounter_id")
         if len(kept):
             omissions.add(len(ids) - len(kept), "stays", "no usable value")
+        is_placeholder = kept["old"].is_in(self.ids.placeholders())
+        omissions.add(
+            int(is_placeholder.sum()), "stays", "the id, such as 0 or -1, stands for none"
+        )
+        kept = kept.filter(~is_placeholder)
         is_pooled = kept["old"].is_in(self.stays.pooled(ids["encounter_id"]).implode())
         omissions.add(int(is_pooled.sum()), "stays", "the id covers several patients")
         if (kept := kept.filter(~is_pooled)).is_empty():

@@ -7,6 +7,11 @@ from cohort.numbers import MISSING
 _YES_OR_NO = dict.fromkeys(["1", "true", "yes", "y", "t"], True) | dict.fromkeys(
     ["0", "false", "no", "n", "f"], False
 )
+_NOTHING = (
+    r"(?i)^\W*(unk(nown)?|missing|blank|empty|nil|null|none|n\W?a|undefined|unspecified|unassigned"
+    r"|unitless|(no|not)[ _][a-z _]+)\W*$|^[^\w%]+$"
+    r"|^#[A-Z/0]+[!?]$"  # a spreadsheet's #REF!
+)
 
 
 def is_filled(column: pl.Series) -> pl.Series:
@@ -28,6 +33,14 @@ def as_name(column: pl.Series) -> pl.Series:
     """As `as_text`, and a word for nothing, such as NULL, is null too."""
     text = as_text(column)
     return text.set(~is_filled(text), None)
+
+
+def as_label(column: pl.Series) -> pl.Series:
+    """As `as_name`, for an id or a unit, which is never a phrase such as "not recorded"."""
+    text = as_name(column)
+    distinct = text.drop_nulls().unique()
+    nothing = distinct.filter(distinct.str.contains(_NOTHING))
+    return text.set(text.is_in(nothing.implode()).fill_null(False), None) if len(nothing) else text
 
 
 def as_word(column: pl.Series) -> pl.Series:

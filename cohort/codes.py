@@ -17,7 +17,8 @@ from chart.codemap import (
 from chart.errors import UnusableError
 from chart.meaning import Meaning
 from chart.terminology import Coding
-from chart.variables import VARIABLES
+from chart.units import fold as fold_unit
+from chart.variables import BY_NAME, VARIABLES
 from cohort.options import ReadOptions, pairs
 
 # Whole headings only: "urine glucose" is not glucose.
@@ -68,6 +69,12 @@ _NAMES = (
     }
     | {fold(part): part for part in GCS_PARTS}
 )
+
+
+def is_unit(text: str) -> bool:
+    """Whether any variable can be measured in it."""
+    is_spelt = any(letter.isalpha() or letter == "%" for letter in text)
+    return is_spelt and bool(fold_unit(text)) and any(each.takes(text) for each in VARIABLES)
 
 
 class Codes:
@@ -128,6 +135,11 @@ def _built_in(code: str) -> Target | None:
     heading = _BRACKETED_UNIT.fullmatch(code.strip()[:200])
     if heading and (name := _NAMES.get(fold(heading[1]))):
         return Target(name, heading[2] or heading[3])
+    for gap in re.finditer(r"[\s_,]+(in[\s_])?", code[:200]):  # as in glucose_mmol_l
+        variable = BY_NAME.get(_NAMES.get(fold(code[: gap.start()]), ""))
+        unit = code[gap.end() :].replace("_per_", "/").replace("_", "/")
+        if variable and "/" in unit and is_unit(unit) and variable.takes(unit):
+            return Target(variable.name, unit)
     return None
 
 

@@ -8,19 +8,18 @@ import polars as pl
 
 from chart.errors import UnusableError
 from chart.messages import MAX_TEXT_LENGTH
-from cohort.cells import as_name, as_text
+from cohort.cells import as_label, as_text
 from cohort.omissions import Omissions
 from cohort.tables import ROW, SOURCE, Table
 
-_NO_ID = (
-    r"(?i)^[(<\[]?(unknown|unk|missing|blank|empty|nil|null|none|n\.?/?a\.?|undefined|\W+)[)>\]]?$"
-    r"|^#[A-Z/0]+[!?]$"  # a spreadsheet's #REF!
-)
 _KEPT_AS_TEXT = r"""^(?:'|=")(\d+)"?$|^(\d+)[.,]0+$|^'([-=+@].*)$"""  # '0123, ="0123", 123.0, '=A
 _SCIENTIFIC = r"^\d(?:[.,]\d+[eE]\+?|[eE]\+)\d{1,2}$"
 _ROUND_IN_R = re.compile(r"\de\+0\d")  # how R writes 100000
-_EXACT_DIGITS = 15  # of a number in a spreadsheet
+# A spreadsheet keeps 15 digits, and shows 6 of a number that has 12. With each length and the
+# digits kept of it: how many zeros, in all such ids together, are too many for chance.
+_ROUNDINGS = ((16, 15, 3), (12, 6, 12))
 _EXACT_FLOATS: dict[object, int] = {pl.Float32(): 2**24, pl.Float64(): 2**53}
+_PLACEHOLDER = re.compile(r"0{1,20}|-1|-9{1,20}|9{6,20}")
 _CHANCE_COLLISIONS = 0.01  # the share of ids that may differ in letter case alone by chance
 _SPELLING = "leading zeros, letter case or thousands separators"
 
@@ -44,18 +43,19 @@ def read_ids(chunk: pl.DataFrame, column: str, table: Table) -> pl.Series:
         raise rounded(inexact)
     cells = as_text(cells)
     given = cells.drop_nulls().unique()
-    ids = as_name(given).str.replace(_KEPT_AS_TEXT, "${1}${2}${3}")
-    ids = ids.set(ids.str.contains(_NO_ID) | (ids.str.len_chars() > MAX_TEXT_LENGTH), None)
+    ids = as_label(given).str.replace(_KEPT_AS_TEXT, "${1}${2}${3}")
+    ids = ids.set(ids.str.len_chars() > MAX_TEXT_LENGTH, None)
     scientific = ids.str.contains(_SCIENTIFIC)
     if scientific.any():
         whole = pl.Series(map(_written_out, ids.filter(scientific)), dtype=pl.String)
         if whole.has_nulls():
             raise rounded(cells.is_in(given.filter(scientific).filter(whole.is_null()).implode()))
         ids = ids.scatter(scientific.arg_true(), whole)
-    is_long = ids.str.contains(rf"^[1-9]\d{{{_EXACT_DIGITS},}}$")
-    tails = ids.filter(is_long).str.slice(_EXACT_DIGITS).str.join().item()
-    if len(tails) > 2 and not tails.strip("0"):
-        raise rounded(cells.is_in(given.filter(is_long).implode()))
+    for length, kept, fewest_zeros in _ROUNDINGS:
+        is_long = ids.str.contains(rf"^[1-9]\d{{{length - 1},}}$")
+        tails = ids.filter(is_long).str.slice(kept).str.join().item()
+        if len(tails) >= fewest_zeros and not tails.strip("0"):
+            raise rounded(cells.is_in(given.filter(is_long).implode()))
     return cells if ids.equals(given) else cells.replace_strict(given, ids, default=None)
 
 
@@ -92,6 +92,15 @@ class Ids:
         distinct = ids.drop_nulls().unique()
         numbers = pl.Series([self.numbers.get(each) for each in distinct], dtype=pl.UInt32)
         return ids.replace_strict(distinct, numbers, default=None, return_dtype=pl.UInt32)
+
+    def placeholders(self) -> list[int]:
+        """The numbers of ids such as 0, -1 and 999999, where no other id is anything like them."""
+        found = [each for each in self.numbers if _PLACEHOLDER.fullmatch(each)]
+        others = self.numbers.keys() - found
+        if not found or not others or any(len(each) < 4 or each[0] == "-" for each in others):
+            return []
+        nines = [each for each in found if each[0] == "9" and str(int(each) - 1) in others]
+        return [self.numbers[each] for each in found if each not in nines]
 
     def check_files_agree(self) -> None:
         """One stay under two ids would be scored as two halves."""

@@ -10,6 +10,7 @@ from cohort.options import ReadOptions, pairs
 
 UNIT_WORDS = ("units", "unit", "uom", "scale")
 _NUMBERS = "numericvalue valuenum valueasnumber valuenumeric resultnum numericresult ordnumvalue"
+_NUMBERS += " numvalue resultnumeric resultvaluenum resultvaluenumeric valuenumber nvalnum"
 # The headings that each role goes by, best first.
 _VISIT_IDS = (
     "encounterid encounter stayid icustayid visitid visitnumber csn hadmid admissionid"
@@ -21,19 +22,21 @@ _HEADINGS = {
     "patient_id": f"{_PATIENT_IDS} mrn",
     "time": "time charttime timestamp datetime recordedat recordedtime observedat observationtime",
     "date": "date chartdate",
-    "available_at": "availableat storetime resulttime resultedat reportedat",
+    "available_at": "availableat storetime resulttime resultedat reportedat issued issuedat"
+    " resultdatetime resultedtime verifiedat",
     "code": "code itemid loinc variable",
-    "value": f"{_NUMBERS} value result",
-    "text_value": "textvalue valuetext resulttext value result ordvalue valuesourcevalue drug"
-    " medication",
+    "value": f"{_NUMBERS} value result resultvalue",
+    "text_value": "textvalue valuetext resulttext value result resultvalue ordvalue"
+    " valuesourcevalue drug medication",
     "comparator": "comparator operator valuecomparator valueoperator",
     "unit": "units valueuom uom unitsourcevalue unitofmeasure resultunit resultunits valueunit"
     " unit",
-    "specimen": "specimen specimentype specimensource sampletype fluid",
+    "specimen": "specimen specimentype specimensource specimenname sampletype fluid",
     "route": "route",
     "status": "resultstatus observationstatus obsstatus status",
     "error": "error iserror inerror errorflag enteredinerror deleted isdeleted deletedflag"
-    " cancelled canceled iscancelled void voided invalid retracted artifact artefact",
+    " cancelled canceled iscancelled void voided invalid retracted artifact artefact"
+    " deleteflag deleteind deletedind errorind cancelflag voidflag",
     "valid": "valid isvalid",
     "age": "age ageyears admissionage ageatadmission patientage",
     "birth_date": "birthdate dateofbirth dob",

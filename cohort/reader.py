@@ -24,6 +24,7 @@ from cohort.omissions import Omissions
 from cohort.options import TIME_FORMATS, ReadOptions
 from cohort.readings import TableReadings
 from cohort.sources import find_sources
+from cohort.survey import Survey
 from cohort.tables import ROW, SOURCE, Table, find_tables
 from cohort.times import ORIGIN_MS, Times
 from cohort.values import Values
@@ -130,21 +131,18 @@ class Reader:
         readings = TableReadings(
             table, layout, self._options, self._codes, self._values, self._omissions
         )
-        surveyed = [] if layout.is_physionet else layout.unused[: qualifiers.MOST_SURVEYED]
-        if surveyed:
-            self._omissions.note(f"Columns that were not used: {', '.join(surveyed[:40])}.")
+        survey = Survey(table.name, layout, self._codes, self._omissions)
         placed = unplaced = 0
         first_unplaced = ""
-        for chunk in table.chunks(layout.columns, also=surveyed):
+        for chunk in table.chunks(layout.columns, also=survey.columns):
             keys = self._keys(chunk, table, layout, times)
             chunk = self._learn(chunk, keys, table, layout, times)
             found = readings.of(chunk, keys)
             row_of = found[ROW].to_numpy() - chunk[ROW][0]
             has_value = np.zeros(len(chunk), bool)
             has_value[row_of] = True
-            if surveyed:
-                rows = chunk.select(pl.selectors.by_name(surveyed)).filter(has_value)
-                qualifiers.survey(rows, layout, table, self._omissions)
+            if survey.columns:
+                survey.look(chunk.filter(has_value), keys.filter(has_value))
             for key, reason in _UNPLACED.items():
                 if len(wrong := np.flatnonzero(has_value & keys[key].is_null().to_numpy())):
                     place = table.locate(chunk[ROW][int(wrong[0])])

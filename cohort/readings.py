@@ -7,13 +7,13 @@ import polars as pl
 from chart import terminology
 from chart.meaning import find_specimen, other_specimen
 from cohort import care
-from cohort.cells import as_name, as_text, is_filled
-from cohort.codes import Codes
+from cohort.cells import as_label, as_name, as_text, is_filled
+from cohort.codes import Codes, is_unit
 from cohort.layout import Layout
 from cohort.numbers import Numbers
 from cohort.omissions import Omissions
 from cohort.options import ReadOptions
-from cohort.qualifiers import is_unit, long_values
+from cohort.qualifiers import long_values
 from cohort.tables import ROW, SOURCE, Table
 from cohort.values import Values, distinct
 
@@ -66,7 +66,7 @@ class TableReadings:
             others["text"] = care.with_routes(others.get("text"), value, routes, self._codes.site)
         if self._layout.is_meds and (is_bare := rows_of(care.ACTS) & value.is_null()).any():
             value = as_text(value).set(is_bare, "1")
-        unit = as_name(chunk[roles["unit"]]) if "unit" in roles else pl.lit(None, pl.String)
+        unit = as_label(chunk[roles["unit"]]) if "unit" in roles else pl.lit(None, pl.String)
         cells = self._cells(chunk, value, code=code, unit=unit, **others).drop_nulls("value")
         return self._from_blood(self._values.known(cells, self._table))
 
@@ -74,7 +74,7 @@ class TableReadings:
         """The `distinct` cells of one column. `heads` are the rows that may be of units."""
         code, units = pl.lit(column.strip()), {}
         if unit_column := self._layout.variables[column]:
-            units["unit"] = as_name(chunk[unit_column])
+            units["unit"] = as_label(chunk[unit_column])
         stated = heads.select(ROW, SOURCE, unit=as_text(heads[column]).str.strip_chars("()[]"))
         unit_rows = [row for row in stated.drop_nulls().rows() if is_unit(row[2])]
         if unit_rows:

@@ -21,6 +21,8 @@ _AGES_APART = 5  # years, beyond which two ages are two people
 _SEXES = {
     "f": "female",
     "female": "female",
+    "woman": "female",
+    "man": "male",
     "m": "male",
     "male": "male",
     "o": "other",
@@ -169,6 +171,7 @@ class Stays:
             pl.col(others).first(ignore_nulls=True),
             onsets=pl.col("onset_ms").drop_nulls().unique(),
             sepsis=pl.col("sepsis").any(),
+            is_denied=~pl.col("sepsis").max(),
             diagnoses=pl.col("time_ms").filter("sepsis").drop_nulls(),  # of the rows that say so
         )
         start = pl.min_horizontal("start_ms", "first_ms")
@@ -191,6 +194,11 @@ class Stays:
             self._omissions.note("Where a stay has several onsets, the earliest is used.")
         onset_ms = stays["onsets"].list.min()
         diagnosed = stays["sepsis"].fill_null(False)
+        if denied := (stays["is_denied"] & onset_ms.is_not_null()).sum():
+            self._omissions.note(
+                f"Some stays ({denied:,}) have an onset, though their sepsis column says no. They"
+                " count as septic. If such an onset only fills the column, leave it empty."
+            )
         if not timed:
             diagnosed, onset_ms = diagnosed | onset_ms.is_not_null(), onset_ms.clear(len(stays))
         outcome: Outcome | None = None
@@ -200,7 +208,7 @@ class Stays:
             outcome = "diagnosis"
         sepsis = diagnosed | onset_ms.is_not_null() if outcome else pl.lit(None, pl.Boolean)
         stays = stays.with_columns(onset_ms=onset_ms, sepsis=sepsis)
-        return stays.drop("onsets", "diagnoses"), outcome
+        return stays.drop("onsets", "diagnoses", "is_denied"), outcome
 
     def _noting_loss(self, given: pl.Series, read: pl.Series, wanted: str) -> pl.Series:
         if (is_filled(given) & read.is_null()).any():

@@ -146,10 +146,21 @@ class Table:
     def _blank_repeated_headers(self, chunk: pl.DataFrame, wanted: list[str]) -> pl.DataFrame:
         """Paged reports and joined files have the header again and again."""
         names = [name for name in wanted if name in self.header.names]
-        if not (names and (chunk[names[0]] == names[0]).any()):
+        headings = [name.strip() for name in self.header.names if name.strip()]
+        if len(names) < 2 or not chunk[names[0]].is_in(headings).any():
             return chunk
-        is_data = pl.any_horizontal(pl.col(name).ne_missing(name) for name in names[:2])
-        return chunk.with_columns(pl.when(is_data).then(pl.selectors.by_name(wanted)))
+        is_header = pl.sum_horizontal(pl.col(name).is_in(headings) for name in names) > 1
+        is_same = pl.all_horizontal(
+            pl.col(name).str.strip_chars().str.to_lowercase().eq_missing(name.strip().lower())
+            for name in names
+        )
+        if len(other := chunk.filter(is_header & ~is_same)):
+            raise UnusableError(
+                "bad_file",
+                f"{self.locate(other[ROW][0])} is a second header, with other columns or another"
+                " order. Put each table in a file of its own, and give their folder",
+            )
+        return chunk.with_columns(pl.when(~is_header).then(pl.selectors.by_name(wanted)))
 
     def _check_types(self, chunk: pl.DataFrame, wanted: list[str]) -> None:
         for name in wanted:

@@ -30,6 +30,7 @@ _HHMM, _HHMMSS = r"^([01]\d|2[0-4])[0-5]\d$", r"^([01]\d|2[0-4])([0-5]\d){2}$"
 _ENOUGH_CLOCKS = 12  # so many counts of minutes would not all pass for HHMM
 # What spreadsheets and databases put before a time of day.
 _NO_YEAR = "(?:0001|1753|1899|1900|1904|1970)"
+_MIDNIGHT = r"[ T]0?0:00(:00(\.0+)?)?(Z| ?UTC| ?\+00(:?00)?)?$| 12:00(:00)? AM$"
 _NO_DATE = rf"^(?:{_NO_YEAR}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w+[-/.]{_NO_YEAR})[ T]*"
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _ISO = re.compile(
@@ -83,7 +84,7 @@ class Times:
         given = as_name(clocks)
         clock = given.str.replace(_NO_DATE, "")
         dated = clock.str.to_lowercase().str.contains(_FULL_DATE).fill_null(False)
-        day = as_name(dates).str.replace(r"[ T]0?0:00(:00(\.0+)?)?$| 12:00(:00)? AM$", "")
+        day = as_name(dates).str.replace(_MIDNIGHT, "")
         if self._format in (*_COUNTED, "excel"):
             options = ReadOptions(
                 date_order=self._order, time_format="excel" if self._format == "excel" else None
@@ -158,6 +159,11 @@ class Times:
             return self._read_pattern(texts, self._format)
         else:
             times = _read_unix(texts, number)
+            if times.count():
+                self._omissions.note(
+                    f"The numbers in {texts.name} are read as Unix time, which counts from 1970."
+                    " If they count from another start, give their unit with --time-format."
+                )
         return times.fill_null(self._read_spelled(texts))
 
     def _read_pattern(self, texts: pl.Series, pattern: str) -> pl.Series:

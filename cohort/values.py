@@ -18,6 +18,7 @@ from cohort.care import value_and_text
 from cohort.codes import Codes
 from cohort.numbers import MISSING, AmbiguousNumberError, Numbers
 from cohort.omissions import Omissions
+from cohort.qualifiers import without_flag
 from cohort.tables import ROW, Table
 
 # What these are depends on the other values of their time. They have ids beyond the variables'
@@ -106,7 +107,7 @@ class Values:
             return []
         standard = OXYGEN_SATURATION if meaning.coding.code in SATURATIONS else meaning.coding.code
         pending = standard in PENDING and not self._codes.is_mapped(code)
-        unit = None if (unit or "").lower() in MISSING else unit
+        cell = without_flag(cell, meaning.target.name) if isinstance(cell, str) else cell
         source, entries, units = self._sources[code, unit], [], (unit or "",)
         cell, text = value_and_text(meaning.target.name, cell, text)
         if meaning.target.name == "Antibiotic" and text and is_no_treatment(text):
