@@ -45,7 +45,10 @@ def as_label(column: pl.Series) -> pl.Series:
 
 def as_word(column: pl.Series) -> pl.Series:
     """In the form in which words are compared: Entered-in-error is enteredinerror."""
-    return as_name(column).str.to_lowercase().str.replace_all(r"[\W_]", "")
+    text = as_name(column)
+    distinct = text.drop_nulls().unique()
+    words = distinct.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]", "")
+    return text.replace_strict(distinct, words, default=None, return_dtype=pl.String)
 
 
 def as_yes_or_no(column: pl.Series) -> pl.Series:

@@ -35,10 +35,9 @@ def as_history(files: Iterable[tuple[str, Iterable[str]]], omissions: Omissions)
 
 
 def _decode(line: str, place: str, omissions: Omissions) -> Event | None:
+    decode = decode_measurements if '"observations"' in line else decode_adt_event
     try:
-        if '"observations"' not in line:
-            return decode_adt_event(line.encode())[0]
-        event, problems = decode_measurements(line.encode())
+        event, problems = decode(line.encode())
     except UnusableError:
         omissions.add(1, "rows", "not a valid message", place)
         return None
