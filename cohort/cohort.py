@@ -45,10 +45,6 @@ class Cohort:
     history: pl.DataFrame | None = None
     definition: Definition | None = None  # by which cohort/labels found the onsets, if it did
 
-    @property
-    def labelled(self) -> bool:  # TRANSITION
-        return self.outcome == "onset"
-
     @cached_property
     def first_events(self) -> NDArray[np.int64]:
         """Stay i has the events from first_events[i] up to first_events[i + 1]."""

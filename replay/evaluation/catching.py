@@ -6,9 +6,9 @@ import numpy as np
 
 from alerts.record import Source
 from chart.events import CareSetting
+from cohort.labels.labelling import ON_ARRIVAL_HOURS
 from replay.alert_table import IS_PAGE
 from replay.evaluation.evaluation import (
-    ARRIVAL_HOURS,
     RECENT_HOURS,
     Evaluation,
     Figures,
@@ -79,11 +79,12 @@ def timing(evaluation: Evaluation, resampler: Resampler) -> Figures:
         **resampler.figure("episode_ppv", timely, evaluation.per_stay(raised[ahead > 0])),
         "lead_time": _lead_time(evaluation, resampler),
         "on_arrival": {
-            "as_labelled": "on_arrival" in evaluation.cohort.stays,
+            "as_labelled": "on_arrival" in evaluation.cohort.stays
+            and not evaluation.cohort.definition,
             "septic_stays": on_arrival.sum(),
             **resampler.figure("caught_share", caught & on_arrival, on_arrival),
             **resampler.figure(
-                "alerted_early_share", on_arrival & (alerted <= ARRIVAL_HOURS), on_arrival
+                "alerted_early_share", on_arrival & (alerted <= ON_ARRIVAL_HOURS), on_arrival
             ),
         },
         "later": {

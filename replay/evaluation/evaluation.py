@@ -15,6 +15,7 @@ from chart.clock import HOUR_MS
 from chart.events import ADULT_AGE
 from cohort.bedside import bedside_scores, has_vital_signs
 from cohort.cohort import Cohort
+from cohort.labels.labelling import ON_ARRIVAL_HOURS
 from model.measures import Outcomes
 from replay.runner import Replayed
 from stream.engine.rules import Rules
@@ -26,7 +27,6 @@ Flags = NDArray[np.bool_]
 MODEL = "Model"
 MAX_GAP_HOURS = 24  # a longer silence is taken for time away, not for time on the ward
 RECENT_HOURS = 24
-ARRIVAL_HOURS = 6  # sepsis that begins this early is taken to have come in with the patient
 FIRST_SET_MINUTES = 15  # a set of vital signs is often charted a value at a time
 USUAL_CUTOFFS = {"NEWS2": (5, 7), "MEWS": (5,), "SIRS": (2,), "qSOFA": (2,)}
 
@@ -117,7 +117,7 @@ class Evaluation:
         if "on_arrival" in self.cohort.stays:
             said = self.cohort.stays["on_arrival"].fill_null(False).to_numpy()
             return np.asarray(self.septic & said)
-        return self.outcomes.onset_hours <= ARRIVAL_HOURS
+        return self.outcomes.onset_hours <= ON_ARRIVAL_HOURS
 
     @cached_property
     def risk(self) -> NDArray[np.float32]:

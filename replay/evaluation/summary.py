@@ -50,7 +50,7 @@ def summarise(
         "values": len(cohort.entry_of),
         "labelled": cohort.outcome == "onset",
         "outcome": cohort.outcome,
-        "definition": getattr(cohort, "definition", None),
+        "definition": cohort.definition,
         "alerts": {kind: (kinds == kind).sum() for kind in ("raised", "escalated", "cleared")},
         "warnings": [] if cohort.outcome else [NO_LABELS],
     }

@@ -4,9 +4,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
+from cohort.labels.labelling import ON_ARRIVAL_HOURS
 from model.measures import WINDOW_HOURS
 from replay.evaluation.evaluation import (
-    ARRIVAL_HOURS,
     FIRST_SET_MINUTES,
     MAX_GAP_HOURS,
     RECENT_HOURS,
@@ -35,7 +35,7 @@ def render(summary: Figures) -> str:
         "valid": VALID_HOURS,
         "smallest": SMALLEST_GROUP,
         "fewest": FEWEST_STAYS,
-        "arrival": ARRIVAL_HOURS,
+        "arrival": ON_ARRIVAL_HOURS,
         "first_set_minutes": FIRST_SET_MINUTES,
         "prompt": PROMPT_MINUTES,
         "alike": FEWEST_ALIKE,

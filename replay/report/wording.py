@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from chart.clock import HORIZON_HOURS
+from cohort.labels.labelling import RULES
 from model.measures import WINDOW_HOURS
 from replay.evaluation.evaluation import Figures
 from replay.evaluation.resampling import FEWEST_STAYS
@@ -22,7 +23,7 @@ HOLDS = {
     "outpatient": "An outpatient visit",
     "excluded": "An exclusion in the policy",
 }
-DEFINITIONS = {"sepsis3": "Sepsis-3", "ase": "CDC Adult Sepsis Event", "sepsis2": "Sepsis-2"}
+DEFINITIONS = {name: rule.title for name, rule in RULES.items()}
 
 _RESULTS = {
     "better": "Better than {}.",
