@@ -66,6 +66,12 @@ def test_care_is_listed_by_its_changes_and_is_no_vital_sign_and_no_new_risk(ward
     assert (len(view["risks"]), view["patient"]["data"]) == (1, "stale")
 
 
+def test_an_end_that_names_no_drug_is_listed(ward):
+    ward.feed(done(ago(3), "Vasopressor", text="noradrenaline"), done(ago(1), "Vasopressor", 0))
+    page = ward.text("/patient", id="E1")
+    assert 0 < page.index("Vasopressor stopped") < page.index("Vasopressor started: noradrenaline")
+
+
 @pytest.mark.parametrize(
     ("care", "place", "held", "words"),
     [
@@ -112,3 +118,13 @@ def test_worsening_that_treatment_held_back_is_shown_beside_the_answer(cluster, 
     assert ward.rows()["E1"]["alert_state"] == "acknowledged"
     assert "Worse since, and not paged: a blood culture" in ward.text("/")
     assert ward.act(ward.rows()["E1"], "treating").status == 201
+
+
+def test_comfort_care_is_shown_however_long_ago_it_was_ordered(ward):
+    ward.feed(vitals("E1", ago(95), {"ComfortCare": 1}))
+    for hours in range(94, 0, -1):
+        ward.feed(vitals("E1", ago(hours), WELL))
+    for page in (ward.text("/"), ward.text("/patient", id="E1")):
+        assert "Comfort care since" in page
+    ward.feed(vitals("E1", ago(0.5), {"ComfortCare": 0}))
+    assert "Comfort care since" not in ward.text("/")

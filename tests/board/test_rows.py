@@ -24,7 +24,7 @@ def test_alerts_come_first_then_risks_then_the_unknown(ward):
     ]
     risks = [row["risk"] for row in rows.values()][:3]
     assert risks == sorted(risks, reverse=True)
-    counts = {"patients": 5, "alerting": 1, "unanswered": 1, "unknown": 2}
+    counts = {"patients": 5, "alerting": 1, "unanswered": 1, "unknown": 2, "held": 0}
     assert ward.request("/api/patients").json["counts"] == counts
     assert list(ward.rows(group="unknown")) == ["stale", "admitted"]
 

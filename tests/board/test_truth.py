@@ -124,7 +124,18 @@ def test_a_merged_patients_page_has_both_histories(cluster, ward):
     assert sorted(view["merged"]) == ["ED1", "OBS1"]
     assert (view["alerts"][0]["kind"], view["actions"][0]["action"]) == ("raised", "treating")
     assert len(view["risks"]) == 4
+    assert len(next(s for s in view["series"] if s["variable"] == "HR")["readings"]) == 4
+    assert view["patient"]["news2"]["total"] > 5
     assert "in the merged visit ED1" in ward.text("/patient", id="IP1")
+
+
+def test_a_result_of_one_visit_that_is_corrected_after_its_merge_is_marked(ward):
+    hour = ago(2)
+    ward.feed(vitals("ED1", hour, WELL), result(hour, "Lactate", 6, "ED1", id="L1"))
+    ward.feed(movement("ED1", ago(1), "merge", into="E1"))
+    ward.patient("E1")
+    ward.feed(result(hour, "Lactate", 1.5, "ED1", id="L1", status="corrected"))
+    assert "Lactate 6 mmol/L corrected to 1.5 mmol/L" in ward.text("/patient", id="E1")
 
 
 def test_corrected_and_withdrawn_readings_are_marked_where_they_were_quoted(ward):

@@ -115,6 +115,8 @@ class Board:
         state = patient.stored.state
         (summary,) = await self._charts.of([patient.stored], None)
         assert summary is not None
+        record = summary.record
+        assert record is not None
         episode_ids = {NO_EPISODE, state.episode_id, *(a.episode_id for a in summary.alerts)}
         answers = [
             answer
@@ -130,13 +132,13 @@ class Board:
             ward.unanswered,
             self._remembered_rows([(patient, summary)], self.now_ms())[0],
             summary.merged,
-            [] if state.is_child else summary.points,
+            [] if state.is_child else record.risks,
             summary.alerts,
             sorted(answers, key=lambda answer: answer.time),
-            summary.series,
-            summary.amendments,
-            summary.care_events,
-            summary.clock,
+            record.series,
+            record.amendments,
+            record.care,
+            record.clock,
         )
 
     def note_change(self) -> None:

@@ -1,23 +1,20 @@
 """Follows the recent end of stored histories, reading each entry once however long a stay is."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from alerts.record import Alert
-from chart.chart import Chart
 from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import AdtEvent, CareSetting, Measurements
 from chart.scores import VALID_HOURS
-from chart.timeline import BURST_READINGS
 from chart.variables import CARE_IDS
 from stream.engine.encounter import EncounterState, HistoryEvent, MergeEvent
 from stream.store.format import Entry, Store, encode
 
-_FIRST_READ = 96
-_LARGEST_READ = 768
+_FIRST_READ = 96  # events
+_LARGEST_READ = 1536
 _ENTRIES_THAT_SHOW_AGE = 16  # one old entry may only be a late result
-_ENOUGH_ENTRIES = 1500
+_ENOUGH_EVENTS = 1500
 _ADDED_BEFORE_REREADING = 500  # which lets go of what has left the window
 
 
@@ -26,8 +23,7 @@ class HistoryWindow(NamedTuple):
 
     hours: float
     risk_step_ms: int = MINUTE_MS
-    # A sketch keeps only what decides each hour's values, and may stop after a day of a monitor.
-    sketch: bool = False
+    sketch: bool = False  # it keeps no readings, and may stop after a day of a monitor
 
 
 class Placement(NamedTuple):
@@ -42,7 +38,7 @@ class History:
     def __init__(self, window: HistoryWindow, state: EncounterState) -> None:
         self.window = window
         self.newest_ms = state.measured_ms or state.clock_ms
-        self.chart = Chart()
+        self.measurements: list[Measurements] = []  # in the window, and all amendments
         self.alerts: list[Alert] = []
         self.merged: list[EncounterState] = []  # as each stood when it was merged into this one
         self.placements = [Placement()]
@@ -65,7 +61,7 @@ class History:
 
     def reaches_back(self, entries: Sequence[Entry]) -> bool:
         """Whether these, the newest entries, are all that is needed."""
-        short = self.window.sketch and len(entries) >= _ENOUGH_ENTRIES
+        short = self.window.sketch and sum(len(e.events) for e in entries) >= _ENOUGH_EVENTS
         since_ms = self.newest_ms - (VALID_HOURS if short else self.window.hours) * HOUR_MS
         return all(
             event.time_ms < since_ms
@@ -80,9 +76,10 @@ class History:
             return
         self._last_entry = encode(entries[-1])
         since_ms = self.newest_ms - self.window.hours * HOUR_MS
-        recent = [m for m in _measurements(entries) if m.time_ms >= since_ms or _amends(m)]
-        for event in _sketch(recent) if self.window.sketch else recent:
-            self.chart.apply(event)
+        if not self.window.sketch:
+            self.measurements += (
+                m for m in _measurements(entries) if m.time_ms >= since_ms or _amends(m)
+            )
         for entry in entries:
             self.alerts += entry.alerts
             for scored, risk in zip(entry.events, entry.risks, strict=True):
@@ -153,17 +150,3 @@ def _measurements(entries: Iterable[Entry]) -> Iterator[Measurements]:
 
 def _amends(event: Measurements) -> bool:
     return event.details is not None and any(d.status != "final" for d in event.details)
-
-
-def _sketch(events: list[Measurements]) -> list[Measurements]:
-    """Each hour's last burst of each kind of message, and all amendments, in arrival order."""
-    amendments: list[int] = []
-    hours: defaultdict[tuple[int, bytes], list[tuple[int, int]]] = defaultdict(list)
-    for position, event in enumerate(events):
-        if _amends(event):
-            amendments.append(position)
-        else:
-            hours[event.time_ms // HOUR_MS, event.variables].append((event.time_ms, position))
-    count = BURST_READINGS + len(amendments)  # each may strike one out
-    kept = [position for hour in hours.values() for _, position in sorted(hour)[-count:]]
-    return [events[position] for position in sorted(kept + amendments)]

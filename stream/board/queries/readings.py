@@ -2,17 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from alerts.care import CLOCK_LOOK_BACK_MS, treatment_clock
 from alerts.episode import Episode
+from chart.chart import Chart
 from chart.clock import to_datetime
 from chart.timeline import Reading
 from chart.variables import CARE_IDS, VARIABLES
+from stream.board.queries.history import History
 from stream.board.queries.views import (
     Amendment,
     CareEvent,
     ClockItem,
     Measured,
+    Point,
     Series,
     TreatmentClock,
 )
@@ -21,19 +25,49 @@ _MAX_AMENDMENTS = 100
 _CHARTED_EACH_TIME = ("Antibiotic", "BloodCulture", "Culture", "Fluids")
 
 
-def care_events(readings: Sequence[Reading]) -> list[CareEvent]:
+class Record(NamedTuple):
+    risks: list[Point]
+    series: list[Series]
+    amendments: list[Amendment]
+    care: list[CareEvent]
+    clock: TreatmentClock | None
+
+
+def record_of(episode: Episode, histories: Sequence[History], since_ms: int) -> Record:
+    """One chart is made of all the histories, since a correction may follow a merge."""
+    chart = Chart()
+    for history in histories:
+        for event in history.measurements:
+            chart.apply(event)
+    readings = list(chart.timeline.readings(since_ms))
+    removed = [reading for reading in chart.timeline.removed() if reading.time_ms >= since_ms]
+    risks = {at: risk for history in histories for at, risk in history.risks if at >= since_ms}
+    return Record(
+        [Point(to_datetime(at), risk) for at, risk in sorted(risks.items())],
+        _series(readings),
+        _amendments(removed, readings),
+        _care_events(readings),
+        _clock(episode, readings, since_ms),
+    )
+
+
+def _care_events(readings: Sequence[Reading]) -> list[CareEvent]:
     """Each dose and culture, and each change in what goes on, however often that is charted."""
-    events, standing = [], dict[tuple[int, str | None], float]()
+    events = []
+    going_on: defaultdict[int, dict[str | None, float]] = defaultdict(dict)  # each by its drug
     for reading in sorted((r for r in readings if r.variable in CARE_IDS), key=lambda r: r[:3]):
-        name, key = VARIABLES[reading.variable].name, (reading.variable, reading.text)
-        before = 0 if name in _CHARTED_EACH_TIME else standing.get(key, 0)
-        if reading.value != before:
+        name, standing = VARIABLES[reading.variable].name, going_on[reading.variable]
+        before = standing.copy()
+        if reading.value:
+            standing[reading.text] = reading.value
+        elif standing.pop(reading.text, None) is None and (not reading.text or None in standing):
+            standing.clear()  # the start or the end names no drug
+        if reading.value if name in _CHARTED_EACH_TIME else standing != before:
             events.append(CareEvent(name, _measured(reading)))
-        standing[key] = reading.value
     return events
 
 
-def clock_of(episode: Episode, readings: Sequence[Reading], since_ms: int) -> TreatmentClock | None:
+def _clock(episode: Episode, readings: Sequence[Reading], since_ms: int) -> TreatmentClock | None:
     """None if readings from `since_ms` on could not show all that was done."""
     opened_ms = episode.raised_on.time_ms if episode.raised_on else episode.paged_ms
     if not episode.open or opened_ms is None or opened_ms - CLOCK_LOOK_BACK_MS < since_ms:
@@ -45,7 +79,7 @@ def clock_of(episode: Episode, readings: Sequence[Reading], since_ms: int) -> Tr
     return TreatmentClock(to_datetime(opened_ms), items)
 
 
-def series_of(readings: Sequence[Reading]) -> list[Series]:
+def _series(readings: Sequence[Reading]) -> list[Series]:
     measured: defaultdict[int, list[Measured]] = defaultdict(list)
     for reading in readings:
         measured[reading.variable].append(_measured(reading))
@@ -56,7 +90,7 @@ def series_of(readings: Sequence[Reading]) -> list[Series]:
     ]
 
 
-def amendments_of(removed: Sequence[Reading], current: Sequence[Reading]) -> list[Amendment]:
+def _amendments(removed: Sequence[Reading], current: Sequence[Reading]) -> list[Amendment]:
     """A reading that is gone was corrected if another has its id or its time, else withdrawn."""
     if not removed:
         return []

@@ -5,7 +5,7 @@ It is done in a thread of its own, so that a long history never holds up an aler
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,13 +15,14 @@ import structlog
 from alerts.care import Care, read_care
 from alerts.record import Alert, Contributor
 from alerts.wording import describe
-from chart.clock import HOUR_MS, to_datetime
-from chart.timeline import Reading
+from chart.clock import HOUR_MS
+from chart.scores import INPUTS
+from chart.timeline import Reading, Timeline
+from chart.variables import BY_NAME
 from model.interface import Subject
 from stream.board.queries.history import History, HistoryWindow, catch_up
 from stream.board.queries.patients import scale_of
-from stream.board.queries.readings import amendments_of, care_events, clock_of, series_of
-from stream.board.queries.views import Amendment, CareEvent, Point, Series, TreatmentClock
+from stream.board.queries.readings import Record, record_of
 from stream.engine.encounter import EncounterState
 from stream.engine.engine import EXPLAINED_MS, MAX_CONTRIBUTORS, Engine
 from stream.store.format import Store, Stored
@@ -31,22 +32,19 @@ log = structlog.get_logger(__name__)
 _AT_ONCE = 25  # so that one large request takes turns with the others
 _FORGET_SECONDS = 300
 _MAX_MERGED = 20
+_SCORED_AT_BEDSIDE = [BY_NAME[name] for name in INPUTS]
 
 
 @dataclass(frozen=True, eq=False)
 class ChartSummary:
     version: bytes
-    latest: dict[int, Reading]  # by variable
+    latest: dict[int, Reading]  # of each of NEWS2's variables
     comparable_risks: list[tuple[int, float]]  # since they came to mean what they mean now
     alerts: list[Alert]  # oldest first, with those of merged encounters
     merged: list[str]
     reasons: list[Contributor]
     care: Care
-    points: list[Point]  # from here on, all are empty in a sketch
-    series: list[Series]
-    amendments: list[Amendment]
-    care_events: list[CareEvent]
-    clock: TreatmentClock | None
+    record: Record | None  # None in a sketch
 
 
 class Summaries:
@@ -105,36 +103,34 @@ class Summaries:
 
     def _summarise(self, states: Sequence[Stored]) -> None:
         catch_up(self._store, [state.state for state in states], self._histories, self._window)
-        reasons = self._explain([s.state for s in states if self._needs_reasons(s.state)])
+        charts = self._store.charts([stored.state.encounter_id for stored in states])
+        timelines = {encounter_id: chart.timeline for encounter_id, chart in charts.items()}
+        raised = [s.state for s in states if self._needs_reasons(s.state)]
+        reasons = self._explain([s for s in raised if timelines.get(s.encounter_id)], timelines)
         for stored in states:
-            encounter_id = stored.state.encounter_id
-            self._summaries[encounter_id] = self._summary(stored, reasons.get(encounter_id, []))
+            each = stored.state.encounter_id
+            timeline = timelines.get(each) or Timeline()
+            self._summaries[each] = self._summary(stored, timeline, reasons.get(each, []))
 
-    def _summary(self, stored: Stored, reasons: list[Contributor]) -> ChartSummary:
-        state, sketch = stored.state, self._window.sketch
+    def _summary(
+        self, stored: Stored, condensed: Timeline, reasons: list[Contributor]
+    ) -> ChartSummary:
+        state = stored.state
         own, merged = self._histories[state.encounter_id], self._merged_into(state.encounter_id)
         histories = [*merged.values(), own]
         since_ms = (state.measured_ms or 0) - round(self._window.hours * HOUR_MS)
-        readings = list(own.chart.timeline.readings(since_ms))
-        risks = sorted(
-            {at: risk for h in histories for at, risk in h.risks if at >= since_ms}.items()
-        )
         scaled_ms = self._scaled_since_ms(state, own)
         alerts = {alert.id: alert for history in histories for alert in history.alerts}
-        removed = [] if sketch else [r for h in histories for r in h.chart.timeline.removed()]
+        newest = (next(condensed.newest_first(v.id, since_ms), None) for v in _SCORED_AT_BEDSIDE)
         return ChartSummary(
             stored.version,
-            latest={reading.variable: reading for reading in readings},
+            latest={reading.variable: reading for reading in newest if reading},
             comparable_risks=[point for point in own.risks if point[0] >= scaled_ms],
             alerts=sorted(alerts.values(), key=lambda a: (a.emitted_at or a.time, a.sequence)),
             merged=list(merged),
             reasons=reasons,
-            care=read_care(own.chart.timeline),
-            points=[] if sketch else [Point(to_datetime(at), risk) for at, risk in risks],
-            series=[] if sketch else series_of(readings),
-            amendments=amendments_of([r for r in removed if r.time_ms >= since_ms], readings),
-            care_events=[] if sketch else care_events(readings),
-            clock=None if sketch else clock_of(state.episode, readings, since_ms),
+            care=read_care(condensed),
+            record=None if self._window.sketch else record_of(state.episode, histories, since_ms),
         )
 
     def _merged_into(self, encounter_id: str) -> dict[str, History]:
@@ -160,18 +156,17 @@ class Summaries:
     def _needs_reasons(self, state: EncounterState) -> bool:
         """What raises a risk that is under the usual one is of no use to anybody."""
         usual_risk = scale_of(self._engine, state.ward, state.sent_setting).usual_risk
-        raised = state.episode.open or (state.risk or 0) > usual_risk
-        return raised and len(self._histories[state.encounter_id].chart.timeline) > 0
+        return state.episode.open or (state.risk or 0) > usual_risk
 
-    def _explain(self, states: Sequence[EncounterState]) -> dict[str, list[Contributor]]:
-        timelines = [self._histories[s.encounter_id].chart.timeline for s in states]
-        recent = [t.as_of(t.revision, (t.newest_ms or 0) - EXPLAINED_MS) for t in timelines]
-        subjects = [
-            Subject(
-                timeline, scale_of(self._engine, state.ward, state.sent_setting).setting, state.age
-            )
-            for state, timeline in zip(states, recent, strict=True)
-        ]
+    def _explain(
+        self, states: Sequence[EncounterState], timelines: Mapping[str, Timeline]
+    ) -> dict[str, list[Contributor]]:
+        subjects = []
+        for state in states:
+            whole = timelines[state.encounter_id]
+            recent = whole.as_of(whole.revision, (whole.newest_ms or 0) - EXPLAINED_MS)
+            setting = scale_of(self._engine, state.ward, state.sent_setting).setting
+            subjects.append(Subject(recent, setting, state.age))
         try:
             explained = self._engine.scorer.explain(subjects)
         except Exception as error:  # a failing scorer must not take the alerts off the board
