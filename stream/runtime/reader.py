@@ -119,9 +119,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             found = await self._consumer.offsets_for_times(dict.fromkeys(partitions, time_ms))
         return {name_of(p): found[p].offset if found.get(p) else ends[p] for p in partitions}
 
-    async def next_batch(self) -> list[ConsumerRecord]:
+    async def next_batch(self, wait: bool = True) -> list[ConsumerRecord]:
         """Whatever has come, without waiting for more; empty after a short silence."""
-        consumer, wait_ms = self._consumer, 0 if self._has_fetched_more else _IDLE_MS
+        consumer, wait_ms = self._consumer, _IDLE_MS if wait and not self._has_fetched_more else 0
         self.has_more = self._has_fetched_more = False
         self._note_asking()
         try:
@@ -233,8 +233,3 @@ def sent_ms(record: ConsumerRecord) -> int:
 
 def name_of(place: TopicPartition | ConsumerRecord) -> str:
     return f"{place.topic}:{place.partition}"
-
-
-def offsets_after(records: Sequence[ConsumerRecord]) -> dict[str, int]:
-    newest = {(record.topic, record.partition): record for record in records}
-    return {name_of(record): record.offset + 1 for record in newest.values()}

@@ -117,9 +117,9 @@ class Write:
     listings: dict[str, bool] = field(default_factory=dict)  # by encounter: whether it is open
     outgoing: list[Message] = field(default_factory=list)
     rejections: Sequence[Rejection] = ()
-    # By partition name, the offset of the next record to read.
-    follows_offsets: Mapping[str, int | None] = field(default_factory=dict)
-    offsets: Mapping[str, int] = field(default_factory=dict)
+    # By partition name, bookmarks: each starts with the offset of the next record to read.
+    follows_offsets: Mapping[str, int | str | None] = field(default_factory=dict)
+    offsets: Mapping[str, int | str] = field(default_factory=dict)
     on_sent: Callable[[], None] | None = None  # called as a store begins to wait for its server
 
 
@@ -208,3 +208,7 @@ def decode_entries(packed: Sequence[bytes]) -> list[Entry]:
 def check_variables(ids: bytes) -> None:
     if unknown := ids.translate(None, _KNOWN_VARIABLES):
         raise msgspec.ValidationError(f"no variable has the id {unknown[0]}")
+
+
+def offsets_of(bookmarks: Mapping[str, str | None]) -> dict[str, int | None]:
+    return {n: None if at is None else int(at.partition(" ")[0]) for n, at in bookmarks.items()}

@@ -21,6 +21,7 @@ from stream.store.format import (
     Rejection,
     Write,
     encode,
+    offsets_of,
     pack,
 )
 from stream.store.histories import HistoryReader
@@ -140,10 +141,14 @@ class RedisStore(WorkerView, HistoryReader):
             yield "EXPIRE", self._key("encounter", encounter_id), expiry_seconds(days)
 
     @reaching_redis()
-    def offsets(self, partitions: Collection[str]) -> dict[str, int | None]:
+    def bookmarks(self, partitions: Collection[str]) -> dict[str, str | None]:
         stored = self.client.hgetall(self.prefix + "offsets")
-        offsets = {name.decode(): int(offset) for name, offset in stored.items()}
-        return {name: offsets.get(name) for name in partitions}
+        bookmarks = {name.decode(): bookmark.decode() for name, bookmark in stored.items()}
+        return {name: bookmarks.get(name) for name in partitions}
+
+    def offsets(self, partitions: Collection[str]) -> dict[str, int | None]:
+        """For each, that of the first record that is not stored."""
+        return offsets_of(self.bookmarks(partitions))
 
     @reaching_redis()
     def outbox(self) -> dict[bytes, list[Message]]:

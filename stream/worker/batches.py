@@ -10,6 +10,7 @@ from aiokafka import ConsumerRecord
 
 from stream.runtime.reader import Reader
 from stream.worker.decoder import Decoded, Decoder
+from stream.worker.turns import Turns
 
 
 class Batch:
@@ -27,7 +28,8 @@ class Batch:
 
 
 class Batches:
-    def __init__(self, reader: Reader, decoder: Decoder) -> None:
+    def __init__(self, reader: Reader, decoder: Decoder, turns: Turns) -> None:
+        self.turns = turns
         self._reader = reader
         self._decoder = decoder
         self._loop = asyncio.get_running_loop()
@@ -57,7 +59,13 @@ class Batches:
             await self.next()
 
     async def _read(self) -> Batch:
-        return Batch(await self._reader.next_batch(), self._decoder)
+        reader, turns = self._reader, self.turns
+        if reader.needs_seek or not turns.is_owed:
+            records = turns.of_the_quick(await reader.next_batch(wait=not turns.has_waiting))
+            # Others may lie behind the backlog in its partition, so fetching comes first.
+            if records or reader.has_more or reader.needs_seek:
+                return Batch(records, self._decoder)
+        return Batch(turns.of_the_slow(), self._decoder)
 
     async def _read_and_decode(self) -> Batch:
         batch = await self._read()

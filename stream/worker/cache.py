@@ -39,6 +39,9 @@ class EncounterCache:
     def __len__(self) -> int:
         return len(self._held)
 
+    def __contains__(self, encounter_id: str) -> bool:
+        return encounter_id in self._held
+
     @property
     def size_bytes(self) -> int:
         return self._chart_bytes + self._engine.scorer.cached_bytes()

@@ -12,17 +12,19 @@ from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.health import STALL_SECONDS, Health
 from stream.runtime.kafka import KAFKA_ERRORS, ensure_topics
 from stream.runtime.message import Message
-from stream.runtime.reader import Reader, offsets_after
+from stream.runtime.reader import Reader
 from stream.runtime.settings import FEEDS, Settings
 from stream.store.answers import AnswerStore
 from stream.store.format import EncounterChangedError, OffsetMovedError, Write
 from stream.store.redis import RedisStore
 from stream.worker.batches import Batch, Batches
+from stream.worker.bookmarks import Bookmarks
 from stream.worker.decoder import Decoder
 from stream.worker.erasing import Eraser
 from stream.worker.metrics import Metrics
 from stream.worker.outlet import Outlet
 from stream.worker.processor import BatchProcessor
+from stream.worker.turns import Turns
 
 log = structlog.get_logger(__name__)
 
@@ -55,7 +57,7 @@ class Worker:
         self._eraser = Eraser(settings, store)
         self._decoder = Decoder(settings, self._eraser.erasures)
         self._outlet = Outlet(settings, self._eraser.erasures)
-        self._offsets: dict[str, int | None] = {}
+        self._bookmarks = Bookmarks({})
         self._batches: Batches
         self._reported_at = 0.0
         self._committing: asyncio.Task[None] | None = None
@@ -69,14 +71,14 @@ class Worker:
                 await self._outlet.connect()
                 await reader.start()
                 await self._follow(reader, stop_wanted)
-                await reader.commit(self._offsets)
+                await reader.commit(self._bookmarks.offsets)
             except KAFKA_ERRORS as error:
                 await self._health.wait_out(error)
             finally:
                 await asyncio.gather(reader.stop(), self._outlet.close())
 
     async def _follow(self, reader: Reader, stop_wanted: asyncio.Event) -> None:
-        self._batches = Batches(reader, self._decoder)
+        self._batches = Batches(reader, self._decoder, self._turns())
         while not stop_wanted.is_set():
             try:
                 if reader.needs_seek and not reader.rebalancing:
@@ -107,10 +109,10 @@ class Worker:
 
         Kafka's own offsets are committed later, by `_report`.
         """
-        size = len(batch.records)
+        size, bookmarks = len(batch.records), self._bookmarks.after(batch.records)
         try:
             with self._health.busy_with("batch"), self._metrics.scoring(batch.records):
-                write = await asyncio.to_thread(self._score_and_store, batch, failures)
+                write = await asyncio.to_thread(self._score_and_store, batch, bookmarks, failures)
         except (OffsetMovedError, StoreUnavailableError, CannotRunError):
             raise
         except EncounterChangedError:
@@ -122,21 +124,21 @@ class Worker:
             await asyncio.to_thread(self._check_scorer)
             again, failures = (batch.halves(), 0) if size > 1 else ([batch], failures + 1)
         else:
-            self._offsets.update(write.offsets)
+            self._bookmarks.note_stored(bookmarks)
             if write.outgoing:
                 await self._publish(write.version, write.outgoing)
             return
         for part in again:
             await self._commit(part, failures)
 
-    def _score_and_store(self, batch: Batch, failures: int) -> Write:
+    def _score_and_store(self, batch: Batch, bookmarks: dict[str, str], failures: int) -> Write:
         given_up = failures >= _TRIES_BEFORE_SETTING_ASIDE
         decoded = self._decoder.set_aside(batch.records[0]) if given_up else batch.decoded
         write = Write(
             outgoing=list(decoded.rejections),
             rejections=decoded.for_the_board(),
             follows_offsets=self._followed,
-            offsets=offsets_after(batch.records),
+            offsets=bookmarks,
             on_sent=self._batches.read_ahead,
         )
         if decoded.answers:  # this brings back any that Redis has lost, or that the pager took
@@ -165,11 +167,15 @@ class Worker:
         await self._eraser.apply()
         for version, messages in (await asyncio.to_thread(self._store.outbox)).items():
             await self._publish(version, messages)
-        self._offsets = await asyncio.to_thread(self._store.offsets, list(reader.partitions))
-        await asyncio.to_thread(self._processor.cache.resume, await self._outlet.published_alerts())
-        moved = await reader.seek(self._offsets)
+        stored = await asyncio.to_thread(self._store.bookmarks, list(reader.partitions))
+        self._bookmarks, cache = Bookmarks(stored), self._processor.cache
+        await asyncio.to_thread(cache.resume, await self._outlet.published_alerts())
+        unloaded = [
+            e for e in await asyncio.to_thread(self._store.open_encounters) if e not in cache
+        ]
+        moved = await reader.seek(offsets := self._bookmarks.offsets)
         # An upgraded namespace has no offsets for answers, and needs none of the older ones.
-        if gaps := [name for name in moved if self._is_feed(name) or self._offsets[name]]:
+        if gaps := [name for name in moved if self._is_feed(name) or offsets[name]]:
             log.critical(
                 "kafka_no_longer_holds_needed_events",
                 partitions=sorted(gaps),
@@ -179,8 +185,12 @@ class Worker:
         if moved:
             write = Write(follows_offsets=self._followed, offsets=moved)
             await asyncio.to_thread(self._store.write, write)
-            self._offsets.update(moved)
+            self._bookmarks = Bookmarks(stored | {name: str(at) for name, at in moved.items()})
+        self._batches.turns = self._turns(unloaded)
         self._reported_at = time.monotonic() - _REPORT_SECONDS / 2  # once brokers have answered
+
+    def _turns(self, unloaded: Sequence[str] = ()) -> Turns:
+        return Turns(self._bookmarks, unloaded, self._settings.topic("encounters"))
 
     async def _upgrade(self) -> None:
         steps, count = self._store.upgrade(), 0
@@ -192,9 +202,9 @@ class Worker:
             log.info("upgraded_redis", encounters=count)
 
     @property
-    def _followed(self) -> dict[str, int | None]:
+    def _followed(self) -> dict[str, int | str | None]:
         """What Redis must still hold for a write to be made."""
-        return self._offsets | self._eraser.fence
+        return {**self._bookmarks.stored, **self._eraser.fence}
 
     def _is_feed(self, partition: str) -> bool:
         return partition.rpartition(":")[0] != self._settings.topic("actions")
@@ -205,13 +215,20 @@ class Worker:
             self._health.waiting_for = self._health.waiting_for or "rebalance"
             return
         progress = await reader.progress(batch_in_hand=self._batches.is_ahead)
+        waiting, waiting_ms = self._batches.turns.waiting, self._batches.turns.oldest_waiting_ms
         self._metrics.redis_memory.set(await asyncio.to_thread(self._store.memory_share))
         # An empty write: even with no event coming, it notices that Redis has lost its state.
         await asyncio.to_thread(self._store.write, Write(follows_offsets=self._followed))
-        as_of_ms = {n: at for n, at in progress.current_as_of_ms.items() if self._is_feed(n)}
+        as_of_ms = {
+            name: min(at_ms, waiting_ms or at_ms)
+            for name, at_ms in progress.current_as_of_ms.items()
+            if self._is_feed(name)
+        }
         await asyncio.to_thread(self._store.note_current, as_of_ms)
-        partitions = sum(map(self._is_feed, self._offsets))
-        self._metrics.note_state(progress.lag, as_of_ms, partitions, self._processor.cache)
+        partitions = sum(map(self._is_feed, self._bookmarks.stored))
+        self._metrics.note_state(
+            progress.lag + waiting, as_of_ms, partitions, self._processor.cache
+        )
         if not progress.in_touch:
             self._health.note_outage(TimeoutError())
             if self._health.seconds_since_progress > STALL_SECONDS:
@@ -221,4 +238,4 @@ class Worker:
             log.info("scoring", partitions=partitions, model=self._processor.engine.model_name)
         self._health.note_progress()
         if self._committing is None or self._committing.done():
-            self._committing = asyncio.create_task(reader.commit(dict(self._offsets)))
+            self._committing = asyncio.create_task(reader.commit(self._bookmarks.offsets))

@@ -4,7 +4,9 @@ import pytest
 
 from stream.runtime.reader import Reader
 from stream.worker.batches import Batches
+from stream.worker.bookmarks import Bookmarks
 from stream.worker.decoder import Decoder
+from stream.worker.turns import Turns
 from tests.support.patients import ward_messages
 
 
@@ -15,7 +17,7 @@ def test_a_batch_read_ahead_is_used_only_after_a_stored_one(cluster, monkeypatch
 
     async def second_batch():
         reader = Reader(cluster.settings, ["vitals"])
-        batches = Batches(reader, Decoder(cluster.settings))
+        batches = Batches(reader, Decoder(cluster.settings), Turns(Bookmarks({}), (), ""))
         await reader.start()
         await reader.seek(dict.fromkeys(reader.partitions))
         while not (await batches.next()).records:
