@@ -85,6 +85,8 @@ class Retraction(Struct):
     time_ms: int
     version: ResultVersion
     where: str = ""
+    if_sent: bool = False  # most such resources never gave an event, which is not worth a remark
+    preliminary_of: tuple[str, ...] = ()  # only a preliminary value goes, of these variables
 
 
 class Cancellation(Struct):
@@ -96,6 +98,7 @@ class Cancellation(Struct):
     observation_id: str | None
     issued_ms: int | None
     moved: bool = False  # its id may have changed with its time: an order's only one is meant
+    only_preliminary: bool = False  # a final result stands
     where: str = ""
 
 

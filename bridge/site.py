@@ -17,8 +17,10 @@ _UNIVERSAL = re.compile(r"[0-2](\.\d+)+|\w+://.+|urn:.+")
 _POSITION = re.compile(r"([A-Z][A-Z0-9]{2})[-.](\d\d?)(?:\.([1-9]\d?))?")
 # HL7 table 0004, FHIR's ActEncounterCode, and words.
 _CLASS_NAMES: dict[PatientClass, str] = {
-    "inpatient": "i,b,imp,acute,nonac,obsenc,ss,ip,inpatient,inpatient encounter,observation",
-    "emergency": "e,emer,ed,er,emergency,emergency room,emergency department",
+    "inpatient": "i,b,imp,acute,nonac,obsenc,ss,ip,inpatient,inpatient encounter,observation,"
+    "inpatient admission,hospital admission,surgery admit",
+    "emergency": "e,emer,ed,er,emergency,emergency room,emergency department,"
+    "emergency visit,ed visit",
     "outpatient": "o,r,amb,hh,vr,op,outpatient,ambulatory",
     "other": "fld",
     "planned": "p,prenc,preadmit",

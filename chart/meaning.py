@@ -6,7 +6,13 @@ from typing import NamedTuple
 from chart import terminology as terms
 from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, IGNORE, CodeMap, Target
 from chart.errors import ParseIssue
-from chart.specimens import Specimen, body_site_kind, names_another_measurement, specimen_kind
+from chart.specimens import (
+    Specimen,
+    body_site_kind,
+    named_specimen,
+    names_another_measurement,
+    specimen_kind,
+)
 from chart.terminology import Coding
 from chart.variables import BY_NAME
 
@@ -26,6 +32,7 @@ _BODY_SITE_ISSUES = {
     ),
 }
 
+_OTHER_METHOD = "its method gives another measurement"
 _PRESSURE_NAMES = ("SBP", "DBP", "MAP")
 _PRESSURES = re.compile(
     r"([\d.,]+)?\s*/\s*(?:([\d.,]+)|(?i:palp\w*|p\b))?\s*(?:\(([\d.,]+)\))?\s*([a-zA-Z].*)?"
@@ -38,6 +45,8 @@ class Context(NamedTuple):
     laboratory: bool = False
     specimen: tuple[str, ...] = ()  # the codes and names of each, as stated
     body_site: tuple[str, ...] = ()
+    method: tuple[str, ...] = ()
+    panel: Specimen | None = None  # what the name of its order or report implies
 
 
 BEDSIDE = Context()
@@ -78,6 +87,15 @@ def find_specimen(codes: CodeMap, texts: tuple[str, ...]) -> Specimen | None:
     return next(filter(None, listed), None) or specimen_kind(texts)
 
 
+def find_named_specimen(codes: CodeMap, codings: tuple[Coding, ...]) -> Specimen | None:
+    """What a test's or a panel's name implies. The site file can list the name to overrule it."""
+    if any(coding.code == terms.VENOUS_GAS_PANEL for coding in codings):
+        return "venous"
+    names = [coding.display for coding in codings]
+    listed = (codes.specimens.get(name.lower()) for name in names)
+    return next(filter(None, listed), None) or named_specimen(names)
+
+
 def find_meaning(
     codes: CodeMap, codings: tuple[Coding, ...], context: Context
 ) -> Meaning | ParseIssue:
@@ -98,6 +116,13 @@ def find_meaning(
         return ParseIssue("skipped", "ignored_code", "the code is known and not wanted")
     if issue := other_specimen(found, specimen):
         return issue._replace(item=_with_qualifier(found, context.specimen))
+    # A local code is often shared by every specimen. A standard one names its own.
+    named = find_named_specimen(codes, codings) or (context.panel if local else None)
+    says_more = specimen is None or (specimen, named) == ("blood", "venous")
+    if says_more and (issue := other_specimen(found, named)):
+        return issue._replace(item=str(found.coding), detail=f"by its name, {issue.detail}")
+    if names_another_measurement(found.names[0], context.method):
+        return ParseIssue("skipped", "other_measurement", _OTHER_METHOD, str(found.coding))
     if issue := _other_body_site(codes, found, context.body_site):
         return issue._replace(item=_with_qualifier(found, context.body_site))
     if context.laboratory and found.coding.code == terms.BODY_TEMPERATURE:
@@ -139,17 +164,20 @@ def _standard_meaning(
     if coding.code in terms.SATURATIONS:
         name = "SaO2" if laboratory else "O2Sat"
     meaning = Meaning(Target(name), coding)
-    variable = BY_NAME.get(meaning.names[0])
-    names = (each.display for each in codings)
-    if variable and names_another_measurement(variable.name, not variable.bedside, names):
+    if name != IGNORE and names_another_measurement(meaning.names[0], (c.display for c in codings)):
         return _other_measurement(coding, "its name says that it is measured elsewhere")
-    # An unknown SNOMED CT code is most often a synonym; LOINC and MDC have none.
-    precise = terms.LOINC_SYSTEMS - {""} | terms.MDC_SYSTEMS
     for other in () if specific else codings:
-        unknown = other not in known and other.code not in terms.UNSPECIFIC
-        if unknown and other.system.lower() in precise:
+        if other not in known and _may_be_more_specific(other):
             return _other_measurement(other, f"it is some particular kind of {name}")
     return meaning
+
+
+def _may_be_more_specific(unknown: Coding) -> bool:
+    """LOINC and MDC have no synonyms. SNOMED CT has many, so there its name is believed."""
+    system = unknown.system.lower()
+    if not (system and unknown.is_standard) or unknown.code in terms.UNSPECIFIC:
+        return False
+    return bool(unknown.code) and not (system in terms.SNOMED_SYSTEMS and unknown.display)
 
 
 def _other_measurement(coding: Coding, why: str) -> ParseIssue:

@@ -21,15 +21,14 @@ class OrderedCare(NamedTuple):
 
 _CODES: dict[str, OrderKind] = terms.by_code(
     {
-        "BloodCulture": "600-7 17928-3 17934-1 601-5 30088009 446131002",
-        "Culture": "630-4 624-7 606-4 6462-6 625-4 626-2 611-4 6463-4 634-6 635-3 32355-0 117010004"
-        " 104178000 61594008",
+        "BloodCulture": "600-7 17928-3 17934-1 30088009 446131002",
+        "Culture": "630-4 624-7 6460-0 6462-6 633-8 625-4 626-2 6463-4 634-6 635-3",
         "ComfortCare": " ".join(terms.COMFORT_CARE),
         "Ventilated": " ".join(terms.VENTILATION),
         "FullCode": "304252001",
     }
 )
-_CULTURE = any_of(r"cultures? cult cx c&s mc&s \w*kultur* h[aeé]+mocultur* \w*cultivos? bcx")
+_CULTURE = any_of("cultures? cult cx c&s mc&s *kultur* h[aeé]+mocultur* *cultivos? bcx")
 _BLOOD_CULTURE = any_of("blutkultur* h[aeé]+mocultur* hemocultivos? bcx")
 _NOT_A_CULTURE = any_of("cell tissue_culture chromosom* karyotyp* vir(al|us) history if prn")
 _CATHETER_TIP = any_of("tip")

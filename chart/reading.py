@@ -17,7 +17,7 @@ from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, CodeMap
 from chart.drugs import find_treatment
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Comparator
-from chart.meaning import BEDSIDE, Meaning, find_meaning, find_specimen
+from chart.meaning import BEDSIDE, Meaning, find_meaning, find_named_specimen, find_specimen
 from chart.orders import find_order, means_comfort_care
 from chart.terminology import Coding
 from chart.units import fold
@@ -47,9 +47,16 @@ _BOUNDS = {
     for words, sign in [
         ("=>|(greater|more) than or equal to|at least", ">="),
         ("=<|less than or equal to|at most|up to", "<="),
-        ("(greater|more|higher) than|above|over|gt", ">"),
-        ("(less|lower) than|below|under|lt", "<"),
+        ("(greater|more|higher)( than)?|above|over|gt|&gt;", ">"),
+        ("(less|lower)( than)?|below|under|lt|&lt;", "<"),
     ]
+}
+# A single digit with a plus is a dipstick's grade, not a bound.
+_TRAILING_BOUNDS = {
+    re.compile(
+        r"(\d\d[\d.]*)\s*\+|(.+?) (?:or|and) (?:more|above|over|higher)", re.IGNORECASE
+    ): ">=",
+    re.compile(r"(.+?) (?:or|and) (?:less|below|under|lower)", re.IGNORECASE): "<=",
 }
 _MAX_LENGTH = 64
 _ANNOTATION = re.compile(r"\{[^{}]*\}")
@@ -66,6 +73,9 @@ def parse_quantity(text: str) -> tuple[Comparator | None, str, str | None] | Non
     plain = normalize("NFKC", text).translate(_FOLDS)
     for words, sign in _BOUNDS.items():
         plain = words.sub(sign, plain)
+    for words, sign in _TRAILING_BOUNDS.items():
+        if bounded := words.fullmatch(plain):
+            plain = sign + "".join(bounded.groups(""))
     found = _QUANTITY.fullmatch(plain)
     return found and (cast("Comparator | None", found[1]), found[2], found[3])
 
@@ -88,6 +98,7 @@ class Interpreter:
         self._assume_own_unit, self._repair_temperatures = assume_own_unit, repair_temperatures
         self.meaning = lru_cache(maxsize=8192)(partial(find_meaning, codes))
         self.specimen = lru_cache(maxsize=1024)(partial(find_specimen, codes))
+        self.named_specimen = lru_cache(maxsize=1024)(partial(find_named_specimen, codes))
         self.treatment = lru_cache(maxsize=4096)(partial(find_treatment, codes))
         self.order = lru_cache(maxsize=4096)(partial(find_order, codes))
         self.conversion = lru_cache(maxsize=4096)(self._conversion)

@@ -14,8 +14,8 @@ BodySite = Literal["body", "other", "unknown"]
 
 
 _NOT_BLOOD = (
-    "urin* harn csf liquor cerebrospinal spinal fluid* stool fa?ec* sputum saliva sweat semen"
-    " pleura* ascit* periton* pericard* synov* dialys[ai]te drain* gastric bile amnio* marrow"
+    "urin* *urin harn csf liquor cerebrospinal spinal fluid* stool fa?ec* sputum saliva sweat"
+    " semen pleura* ascit* periton* pericard* synov* dialys[ai]te drain* gastric bile amnio* marrow"
     " tissue swab lavage aspirate abscess wound cord umbilic* fo?etal menstrual bag donor autopsy"
     " control qc calibrat* circuit oxygenator ur urc urt urns stl flu plr prt snv diaf spt"
     " mbld bldco cbld bbl bpu plb fblood 122575003 258450006 119339001"
@@ -24,38 +24,59 @@ _NOT_BLOOD = (
 _SPECIMENS: dict[Specimen, re.Pattern[str]] = {
     "not_blood": any_of(_NOT_BLOOD),
     "venous": any_of(
-        "ven venous vein ven(ö|oe)s* veineux veni?puncture vbg central_line picc mixed"
+        "ven venous vein *ven(ö|oe)s* veineux veni?puncture vbg central_line picc cvc mixed"
         " pulmonary_artery bldv lnv 122555007"
+        " capillar* kapillar* finger_?(stick|prick) bldc 122554006"  # no more arterial than those
     ),
     "arterial": any_of("art arteri* artéri* artery abg a_line blda abld lna 122552005"),
     "blood": any_of(
-        "blood serum sérum plasma capillar* kapillar* finger_?(stick|prick) \\w*blut sang sangre"
+        "blood serum sérum plasma *blut bloed sang sangre sangue li_hep*"
         " edta heparin* citrate* sst (red|gold|green|lavender|purple|blue|gr[ae]y)_top"
-        " bld wb ser serpl plas ppp bldc aseru cseru 119297000 119364003 119361006 122554006"
+        " bld wb ser serpl plas ppp aseru cseru 119297000 119364003 119361006"
     ),
 }
 
 _PRESSURES = ("SBP", "DBP", "MAP")
-_NOT_A_READING = "fo?etal fo?etus fhr target goal "
-# Words in the name of a test or of a site that make it another measurement than the variable.
+_NOT_A_READING = (
+    "fo?etal* fo?etus fhr baby target goal alarm limit set_?(rate|point) setting baseline"
+    " maximum minimum predicted "
+)
+_NOT_ARTERIAL = "venous vein *ven(ö|oe)s* "
+# Words in the name of a test, a method or a site that make it another measurement.
 _OTHER_MEASUREMENT = {
     **dict.fromkeys(
         _PRESSURES,
         any_of(
-            _NOT_A_READING + "pulmon* pap vein venous cvp wedge atri[au]* ventri*"
-            " intracranial icp umbilical circuit"
+            f"{_NOT_A_READING} {_NOT_ARTERIAL} pulmon* pa[sd]?p swan cvp zvd wedge rv lv [rl]ap"
+            " pa_(sys|systolic|dia|diastolic|mean|pressure|line|artery|catheter) *atri[au]*"
+            " *ventri* intra[ck]ran* icp cpp perfusion umbilical circuit iabp balloon augmented"
+            " *abdominal airway compartment"
         ),
     ),
     **dict.fromkeys(
         ("O2Sat", "SaO2"),
-        any_of(_NOT_A_READING + "venous vein pulmonary sc?vo2 regional cerebral tissue"),
+        any_of(
+            _NOT_A_READING + _NOT_ARTERIAL + "pulmonary sc?vo2 regional cerebral tissue jugular"
+        ),
     ),
+    **dict.fromkeys(("PaCO2", "PaO2"), any_of(_NOT_ARTERIAL + "transcutaneous")),
     "Temp": any_of(
-        _NOT_A_READING + "airway myocard* skin brain intracranial joint breast ambient incubator"
-        " injectate water blanket dialysate humidifier foot toe finger hand"
+        _NOT_A_READING + "airway atemweg* myo[ck]ard* skin haut* brain gehirn* intracranial joint"
+        " gelenk breast ambient room_temp* incubator injectate water blanket dialysate"
+        " humidifier heater warmer foot toe finger hand"
     ),
-    "HR": any_of(_NOT_A_READING),
+    "HR": any_of(_NOT_A_READING + "ectopic pvc"),
+    "Resp": any_of(_NOT_A_READING + "mandatory"),
 }
+# What a test's or a panel's name can say of the specimen. "Ur" and "flu" mean other things there.
+_NAMED_SPECIMENS: dict[Specimen, re.Pattern[str]] = {
+    "not_blood": any_of(
+        "urin* *urin csf liquor cerebrospinal fluid pleural ascit(es|ic) dialysate drain stool"
+        " cord umbilical"
+    ),
+    "venous": any_of(_NOT_ARTERIAL),
+}
+_ALSO_BLOOD = any_of("serum plasma bloods cultures? arterial")
 _LIMBS_AND_ARTERIES = (
     "arm* forearm wrist leg thigh calf ankle finger toe limb extremity brachial radial femoral"
     " tibial pedal pedis popliteal aort* arter* oberarm [lr]a [lr]u[ae] [lr]le [lr][lmu]fa"
@@ -98,7 +119,14 @@ def body_site_kind(name: str, texts: Iterable[str]) -> BodySite | None:
     return "body" if _BODY_SITES[name].search(stated) else "unknown"
 
 
-def names_another_measurement(name: str, laboratory: bool, texts: Iterable[str]) -> bool:
-    """Whether a test's own names, such as "urine creatinine", rule this variable out."""
-    words = _OTHER_MEASUREMENT.get(name, _SPECIMENS["not_blood"] if laboratory else None)
+def named_specimen(names: Iterable[str]) -> Specimen | None:
+    """The specimen that a name such as "Urinalysis" implies, where that can rule a test out."""
+    if _ALSO_BLOOD.search(named := stated_text(names)):
+        return None
+    return next((kind for kind, words in _NAMED_SPECIMENS.items() if words.search(named)), None)
+
+
+def names_another_measurement(name: str, texts: Iterable[str]) -> bool:
+    """Whether a test's names or its method, such as "PA systolic", rule this variable out."""
+    words = _OTHER_MEASUREMENT.get(name)
     return bool(words and words.search(stated_text(texts)))

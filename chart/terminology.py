@@ -53,15 +53,27 @@ def by_code(codes_by_name: dict[_NameT, str]) -> dict[str, _NameT]:
 
 OXYGEN_SATURATION = "2708-6"  # sent both by pulse oximeters and by blood-gas analysers
 BODY_TEMPERATURE = "8310-5"  # blood-gas analysers also use it, for the temperature keyed in
-SATURATIONS = frozenset({OXYGEN_SATURATION, "442476006"})
+SATURATIONS = frozenset({OXYGEN_SATURATION, "442476006", "1097811000000106", "1097821000000100"})
 ON_OXYGEN, ROOM_AIR = "371825009", "722742002"
 COMFORT_CARE = ("133918004", "385736008", "182964004")
 VENTILATION = ("40617009", "1258985005", "444932008")
-CODE_STATUS = ("304251008", "75320-2", "81329-5", "100824-2")  # their values name a status
+CODE_STATUS = ("304251008", "75320-2", "81329-5", "100823-4")  # their values name a status
 CODE_STATUS_NAMES = ("codestatus", "resuscitationstatus", "resusstatus")
 FINDINGS = frozenset({ON_OXYGEN, ROOM_AIR, *COMFORT_CARE, *VENTILATION})  # these need no value
 _OXYGEN_SCORE = "1104331000000105"  # NEWS2's points: 0 on air, and 2 on oxygen
-SPECIMEN_SOURCE = "31208-2"
+# A result under one of these codes or names says what the specimen of the others is.
+SPECIMEN_QUESTIONS = frozenset(
+    {
+        "31208-2",
+        "66746-9",
+        "specimentype",
+        "specimensource",
+        "specimen",
+        "sampletype",
+        "samplesource",
+    }
+)
+VENOUS_GAS_PANEL = "24339-4"
 UREA_BY_MASS = frozenset({"3091-6", "20977-5"})
 UREA_PER_NITROGEN = 2.14
 IF_ARTERIAL = {"11557-6": "PaCO2", "11556-8": "PaO2", "20564-1": "SaO2"}
@@ -79,7 +91,10 @@ LOINC = (
     )
 )
 MDC = by_code({variable.name: variable.mdc for variable in VARIABLES}) | by_code(
-    {IGNORE: "150016 150020 150032 150036 150300"}  # each heads three pressures
+    {
+        IGNORE: "150016 150020 150028 150032 150036 150300",  # each heads three pressures
+        **dict(zip(GCS_PARTS, ("153730", "153732", "153731"), strict=True)),
+    }
 )
 SNOMED = by_code({variable.name: variable.snomed for variable in VARIABLES}) | by_code(
     {
@@ -91,7 +106,16 @@ SNOMED = by_code({variable.name: variable.snomed for variable in VARIABLES}) | b
         **dict(zip(GCS_PARTS, ("281395000", "281397008", "281396004"), strict=True)),
     }
 )
-_SNOMED_SYSTEMS = "sct snm snm3 snomed snomedct snomed-ct http://snomed.info/sct"
+SNOMED_SYSTEMS = {
+    "sct",
+    "snm",
+    "snm3",
+    "snomed",
+    "snomedct",
+    "snomed-ct",
+    "http://snomed.info/sct",
+    "urn:oid:2.16.840.1.113883.6.96",
+}
 MDC_SYSTEMS = frozenset({"mdc", "urn:iso:std:iso:11073:10101", "urn:oid:2.16.840.1.113883.6.24"})
 # With no system, its check digit still marks a LOINC code.
 LOINC_SYSTEMS = {"", "ln", "loinc", "http://loinc.org", "urn:oid:2.16.840.1.113883.6.1"}
@@ -101,21 +125,22 @@ _NAMES = [*(variable.name for variable in VARIABLES), BLOOD_PRESSURE, *GCS_PARTS
 _SYSTEMS = {
     **dict.fromkeys(LOINC_SYSTEMS, LOINC),
     **dict.fromkeys(MDC_SYSTEMS, MDC),
-    **dict.fromkeys([*_SNOMED_SYSTEMS.split(), "urn:oid:2.16.840.1.113883.6.96"], SNOMED),
+    **dict.fromkeys(SNOMED_SYSTEMS, SNOMED),
     _ANY_SYSTEM: {name.lower(): name for name in _NAMES} | LOINC | MDC | SNOMED,
 }
 
 # FHIR's profiles put these on every vital sign of their kind, beside a code that says which it is.
 GENERIC = frozenset(
     {BODY_TEMPERATURE, "8329-5", "386725007", "276885007", "150344", "150364", "150368"}
-    | {*SATURATIONS}
+    | {*SATURATIONS, "103228002", "703421000", "8867-4", "364075005", "9279-1", "86290005"}
     | {"85354-9", "55284-4", "35094-2", "75367002"}
     | {"8480-6", "8462-4", "8478-0", "271649006", "271650006", "6797001"}
 )
 # These say no more than a generic code: panels, and measurements with no site.
 UNSPECIFIC = frozenset(
-    {"8716-3", "85353-1", "34565-2", "18684-1", "11289-6", "76011-6", "76278-1"}
-    | {"20564-1", "2710-2", "2713-6", "59417-6", "150017", "150018", "150019"}
+    {"8716-3", "85353-1", "34565-2", "18684-1", "76278-1", "40443-4"}
+    | {"11289-6", "11328-2", "11291-2", "11378-7"}
+    | {"20564-1", "2710-2", "2713-6", "150017", "150018", "150019"}
 )
 # Measurements that look like one of ours, and overrule any other code of the same result.
 OTHER_MEASUREMENTS = by_code(
@@ -130,10 +155,15 @@ OTHER_MEASUREMENTS = by_code(
         " 39106-0 150356 150388 188500 188440 188508 188416 184296 364537001 248835004 250124002"
         " 364419004 364424001 364429006 431197002 364518005 363997004",
         "a fetal heart rate": "55283-6 251670001 249043002",
-        "a venous or regional saturation": "19224-5 97549-0 150332 160352 150688",
+        "a venous or regional saturation": "19224-5 97549-0 150332 160352 150688 2711-0"
+        " 442349007 718059008 373638005 442381003 442386008",
+        "a venous blood gas": "2021-4 2705-2 159800 159804",
         "a part of the breathing rate": "33438-3 19839-0 152498 151586",
-        "an average, a baseline or a target": "96607-7 96608-5 96609-3 723232008 716632005"
-        " 315613000 428420003 852331000000103 928001000000104 852581000000105",
+        "an average, an extreme, a baseline or a target": "96607-7 96608-5 96609-3 723232008"
+        " 716632005 315613000 428420003 852331000000103 928001000000104 852581000000105"
+        " 927981000000106"
+        " 852651000000100 852661000000102 852641000000103 852341000000107 852351000000105"
+        " 852591000000107 852601000000101",
         "a test on another fluid than blood": "1964-6 16459-0 2756-5 5803-2 2748-2 2023-0 3095-7"
         " 3093-2 22700-9 17862-4 6874-2 2078-4 2070-1 15158-9 2161-8 14683-7 2162-6 2164-2 12190-5"
         " 2350-7 5792-7 25428-4 2349-9 2342-4 2344-0 19124-7 29365-4 2778-9 13539-2 2828-2 2821-7"
@@ -189,6 +219,12 @@ def _scale(lowest: int, *levels: str) -> dict[str, float]:
     return {answer_key(word): float(n) for n, words in numbered for word in words.split(",")}
 
 
+def _lettered(letter: str, words: str) -> str:
+    """Charts put a level's letter before or after its words, as in "A - Alert"."""
+    both = (f"{word},{letter}{word},{word}{letter}" for word in words.split(","))
+    return ",".join([letter, *both])
+
+
 def _triage_level(level: int, code: str, *names: str) -> str:
     numbered = (f"{prefix}{level}" for prefix in ("", "ESI", "level", "ESI level", "category"))
     return ",".join([code, *names, *(n + name for n in numbered for name in ("", *names))])
@@ -196,7 +232,12 @@ def _triage_level(level: int, code: str, *names: str) -> str:
 
 _SEPARATORS = re.compile(r"(?<=.)[\s_:()-]+(?!\d)|(?<=[a-z])[\s_-]+")
 _NO, _YES = "no,n,false,LA32-8,373067005", "yes,y,true,LA33-6,373066001"
-_AIR = f"air,room air,RA,on air,breathing room air,{ROOM_AIR}"
+_AIR = f"air,room air,RA,on air,breathing room air,none room air,{ROOM_AIR}"
+_OXYGEN = (
+    "oxygen,O2,on oxygen,patient on oxygen,supplemental oxygen,nasal cannula,nasal prongs,mask,"
+    "face mask,simple mask,venturi mask,non-rebreather,non-rebreather mask,reservoir mask,"
+    f"high flow nasal cannula,HFNC,{ON_OXYGEN},315041000"
+)
 # The words and answer codes that stand for a value: by variable, or by a code with its own scale.
 ANSWERS = {
     "GCS_eye": _scale(1, "LA6553-7", "LA6554-5", "LA6555-2", "LA6556-0"),
@@ -204,14 +245,23 @@ ANSWERS = {
     "GCS_motor": _scale(1, "LA6562-8", "LA6563-6", "LA6564-4", "LA6565-1", "LA6566-9", "LA6567-7"),
     "AVPU": _scale(
         0,
-        "a,alert,mentally alert,LA9340-6,248234008",
-        "c,confused,confusion,new confusion,newly confused,acute confusion,acutely confused,"
-        "new onset confusion,LA6560-2,130987000",
-        "v,voice,verbal,responds to voice,responsive to voice,responds to verbal stimuli,"
-        "LA17108-4,300202002",
-        "p,pain,painful,responds to pain,responsive to pain,responds to painful stimuli,"
-        "LA17107-6,450847001",
-        "u,unresponsive,LA9343-0,422768004",
+        _lettered("a", "alert,mentally alert,awake and alert,LA9340-6,248234008"),
+        _lettered(
+            "c",
+            "confused,confusion,new confusion,newly confused,acute confusion,acutely confused,"
+            "new onset confusion,confusion new,LA6560-2,130987000,40917007",
+        ),
+        _lettered(
+            "v",
+            "voice,verbal,responds to voice,responsive to voice,responds to verbal stimuli,"
+            "LA17108-4,300202002",
+        ),
+        _lettered(
+            "p",
+            "pain,painful,responds to pain,responsive to pain,responds to painful stimuli,"
+            "LA17107-6,450847001",
+        ),
+        _lettered("u", "unresponsive,unconscious,LA9343-0,422768004,418107008"),
     ),
     "TriageLevel": _scale(
         1,
@@ -227,12 +277,7 @@ ANSWERS = {
         "own transport,taxi,public transport,other",
         f"{_YES},ambulance,by ambulance,EMS,ground ambulance,air ambulance,helicopter",
     ),
-    "OnOxygen": _scale(
-        0,
-        f"{_NO},{_AIR}",
-        f"{_YES},oxygen,O2,on oxygen,patient on oxygen,supplemental oxygen,nasal cannula,mask,"
-        f"face mask,venturi mask,non-rebreather,{ON_OXYGEN},315041000",
-    ),
+    "OnOxygen": _scale(0, f"{_NO},{_AIR}", f"{_YES},{_OXYGEN}"),
     **dict.fromkeys(("Antibiotic", "BloodCulture", "Culture"), _scale(0, _NO, _YES)),
     "Vasopressor": _scale(0, f"{_NO},off,stopped", f"{_YES},on,started"),
     "Ventilated": _scale(0, f"{_NO},off,extubated", f"{_YES},on,intubated,{','.join(VENTILATION)}"),
@@ -240,6 +285,6 @@ ANSWERS = {
     "O2Flow": _scale(0, _AIR),
     "FiO2": dict.fromkeys(_scale(0, _AIR), 0.21),
     ROOM_AIR: _scale(0, f"{_YES},1,1.0,{_AIR}", f"{_NO},0,0.0"),
-    _OXYGEN_SCORE: _scale(0, "0,0.0", "2,2.0"),
+    _OXYGEN_SCORE: _scale(0, f"0,0.0,{_AIR}", f"2,2.0,{_OXYGEN}"),
 }
 OWN_SCALES = frozenset({ROOM_AIR, _OXYGEN_SCORE, *CODE_STATUS})  # a number under these is no value

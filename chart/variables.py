@@ -85,27 +85,28 @@ VARIABLES: tuple[Variable, ...] = (
     Variable(
         1, "O2Sat", "oxygen saturation", "%", decimals=1, possible=(20, 100), normal=(95, 100),
         bedside=True,
-        loinc="59408-5",
+        loinc="59408-5 59410-1 59417-6",
         mdc="150456",
-        snomed="431314004 103228002",
+        snomed="431314004 103228002 866661000000106 866681000000102 866701000000100"
+        " 866721000000109",
     ),
     Variable(
         2, "Temp", "temperature", "Cel", decimals=1, possible=(20, 46), normal=(36.1, 37.9),
         bedside=True,
         factors={"[degF]": 1 / 1.8},
         loinc="8310-5 8329-5 8331-1 8332-9 8333-7 8328-7 8334-5 60834-9 60836-4 75539-7"
-        " 60838-0 104063-3",
+        " 60838-0 104063-3 76011-6 8330-3",
         mdc="150344 150364 150368 150392 188420 188424 188428 188452 188436 150348 150352 150372"
         " 150380 150396 188496",
         snomed="386725007 276885007 415882003 415945006 415974002 307047009 431598003 698831002"
-        " 698832009 1222808002 415922000 415929009 364246006 431807005",
+        " 698832009 1222808002 415922000 415929009 364246006 431807005 703421000",
     ),
     Variable(
         3, "SBP", "systolic pressure", "mm[Hg]", decimals=1, possible=(20, 350), normal=(101, 160),
         bedside=True,
         factors={"kPa": 7.5006},
-        loinc="8480-6 76534-7 76215-3 8459-0 8461-6 8460-8",
-        mdc="150021 150033 150037 150301",
+        loinc="8480-6 76534-7 76215-3 8459-0 8461-6 8460-8 89268-7",
+        mdc="150021 150033 150037 150301 150029",
         snomed="271649006 72313002 163030003 407554009 407556006 400974009",
     ),
     Variable(
@@ -113,7 +114,7 @@ VARIABLES: tuple[Variable, ...] = (
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="8478-0 76536-2 76214-6",
-        mdc="150023 150035 150039 150303",
+        mdc="150023 150035 150039 150303 150031",
         snomed="6797001",
     ),
     Variable(
@@ -121,8 +122,8 @@ VARIABLES: tuple[Variable, ...] = (
         bedside=True,
         factors={"kPa": 7.5006},
         loinc="8462-4 76535-4 76213-8 8453-3 8455-8 8454-1",
-        mdc="150022 150034 150038 150302",
-        snomed="271650006 163031004",
+        mdc="150022 150034 150038 150302 150030",
+        snomed="271650006 163031004 1091811000000102 407555005 407557002 400975005",
     ),
     Variable(
         6, "Resp", "breathing rate", "/min", decimals=1, possible=(1, 120), normal=(12, 20),
@@ -142,11 +143,13 @@ VARIABLES: tuple[Variable, ...] = (
         8, "BaseExcess", "base excess", "mmol/L", decimals=1, possible=(-50, 50), normal=(-2, 2),
         factors={"meq/L": 1},
         loinc="1925-7 11555-0",
+        mdc="160108",
     ),
     Variable(
         9, "HCO3", "bicarbonate", "mmol/L", decimals=1, possible=(1, 70), normal=(22, 29),
         factors={"meq/L": 1},
         loinc="1963-8 1959-6 1960-4 14627-4",
+        mdc="160008",
     ),
     Variable(
         10, "FiO2", "inspired oxygen", "1", decimals=2, possible=(0.21, 1), normal=(0.21, 0.21),
@@ -172,7 +175,7 @@ VARIABLES: tuple[Variable, ...] = (
         factors={"1": 100},
         loinc="2708-6",
         mdc="150324",
-        snomed="442476006",
+        snomed="442476006 1097811000000106 1097821000000100",
     ),
     Variable(
         14, "AST", "AST", "U/L", decimals=0, possible=(1, 50000), normal=(5, 40),
@@ -200,6 +203,7 @@ VARIABLES: tuple[Variable, ...] = (
         18, "Chloride", "chloride", "mmol/L", decimals=0, possible=(50, 180), normal=(98, 107),
         factors={"meq/L": 1},
         loinc="2075-0 2069-3 41650-3 41649-5",
+        mdc="160104",
     ),
     Variable(
         19, "Creatinine", "creatinine", "mg/dL", decimals=2, possible=(0.05, 40), normal=(0.5, 1.2),
@@ -216,7 +220,7 @@ VARIABLES: tuple[Variable, ...] = (
         21, "Glucose", "glucose", "mg/dL", decimals=0, possible=(10, 3000), normal=(70, 140),
         factors={"mmol/L": 18.016, "g/L": 100},
         loinc="2345-7 2339-0 41653-7 2340-8 32016-8 41651-1 41652-9 14749-6 15074-8 14743-9",
-        mdc="160184",
+        mdc="160184 160020",
     ),
     Variable(
         22, "Lactate", "lactate", "mmol/L", decimals=2, possible=(0.1, 40), normal=(0.3, 2),
@@ -238,6 +242,7 @@ VARIABLES: tuple[Variable, ...] = (
         25, "Potassium", "potassium", "mmol/L", decimals=1, possible=(1, 15), normal=(3.5, 5.1),
         factors={"meq/L": 1},
         loinc="2823-3 6298-4 32713-0 39789-3 39790-1 77142-8",
+        mdc="160016",
     ),
     Variable(
         26, "Bilirubin_total", "bilirubin", "mg/dL", decimals=1, possible=(0, 80),
@@ -254,11 +259,13 @@ VARIABLES: tuple[Variable, ...] = (
         28, "Hct", "haematocrit", "%", decimals=1, possible=(5, 80), normal=(36, 50),
         factors={"1": 100},
         loinc="4544-3 20570-8 4545-0 31100-1 48703-3 32354-3 41654-5 71833-8",
+        mdc="160132",
     ),
     Variable(
         29, "Hgb", "haemoglobin", "g/dL", decimals=1, possible=(1.5, 30), normal=(12, 17),
         factors={"g/L": 0.1, "mmol/L": 1.611},
         loinc="718-7 20509-6 30313-1 30350-3 55782-7 59260-0",
+        mdc="159764",
     ),
     Variable(
         30, "PTT", "PTT", "s", decimals=1, possible=(8, 400), normal=(23, 37),
@@ -283,6 +290,7 @@ VARIABLES: tuple[Variable, ...] = (
         34, "GCS", "Glasgow coma score", "{score}", decimals=0, possible=(3, 15), normal=(15, 15),
         bedside=True,
         loinc="9269-2",
+        mdc="153728",
         snomed="248241002",
     ),
     Variable(
@@ -343,6 +351,7 @@ VARIABLES: tuple[Variable, ...] = (
         48, "PaO2", "PaO2", "mm[Hg]", decimals=1, possible=(15, 800), normal=(75, 100),
         factors={"kPa": 7.5006},
         loinc="2703-7",
+        mdc="159756",
     ),
     # The volume passed since the reading before, not a running total.
     Variable(

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 
 def any_of(terms: str) -> re.Pattern[str]:
-    """Finds one of these as a whole word. A star stands for the rest of a word, _ for a gap."""
+    """Finds one of these as a whole word. A star stands for any letters, _ for a gap."""
     choices = terms.replace("*", r"\w*").replace("_", r"\W+").split()
     return re.compile(rf"\b(?:{'|'.join(choices)})\b", re.IGNORECASE)
 
 
-_UNSTATED = any_of("xxx unk unknown unspecified not_specified none null na n_a")
+_UNSTATED = any_of("xxx unk unknown unspecified not_specified none null na n_a specimen sample")
 
 
 def stated_text(texts: Iterable[str]) -> str:

@@ -198,7 +198,9 @@ class CareReader:
         """Strike out what was sent of a resource, if anything was."""
         if version := self._version(entry):
             for struck in (version, end_of(version)):
-                fact = Retraction(Subject(), self._parsed.received_ms, struck, entry.where)
+                fact = Retraction(
+                    Subject(), self._parsed.received_ms, struck, entry.where, if_sent=True
+                )
                 self._parsed.facts.append(fact)
 
     def _culture(

@@ -11,8 +11,11 @@ _WARD, _ROOM, _BED = "ward", "room", "bed"
 _KINDS = {"wa": _WARD, "ward": _WARD, "unit": _WARD, "ro": _ROOM, "room": _ROOM}
 _KINDS |= {"bd": _BED, "bed": _BED}
 _ORGANISATION = re.compile(
-    r"\b(hospital|group|cent(er|re)|campus|health\w*|system|trust|infirmary)\b", re.IGNORECASE
+    r"\b(hospital|group|cent(er|re)|campus|health\w*|system|trust|infirmary|service area"
+    r"|building|tower|pavilion)\b",
+    re.IGNORECASE,
 )
+_UNIT = re.compile(r"\b(\w?[ic]cu|ed|emergency|ward|unit|\d+ ?[nsew]\w*)\b", re.IGNORECASE)
 _ROOM_OR_BED = re.compile(r"\d+(-\w+)?|\d{3,}\w|(room|rm|bay|bed)\b.*", re.IGNORECASE)
 _SPLIT_TEXT = ParseIssue(
     "noted", "location_text", "a location was split at its commas: see feed.location_parts"
@@ -33,18 +36,26 @@ def whereabouts(
     reached = [p for p in encounter.location if p.status not in ("planned", "reserved")]
     current = [p for p in reached if p.status != "completed" and not (p.period and p.period.end)]
     names: dict[str | None, str] = {}
+    since: dict[str | None, str] = {}
     untyped = []
     placements = sorted(current or reached[-1:], key=_start)
     for position, placement in enumerate(placements):
         own = _names(entries, entry, placement)
         names |= own
+        for kind in own:
+            since[kind] = _start(placement)
         if name := own.get(None):
             # Epic gives no kind for a department, and lists it before the place that it is in.
-            is_unit = not _ORGANISATION.search(name)
+            is_unit = not _ORGANISATION.search(name) or bool(_UNIT.search(name))
             rank = is_unit, placement.status == "active", _start(placement), -position
             untyped.append((rank, name))
+    for kind in (_ROOM, _BED):  # one that was taken before the move to this ward is in the last
+        if "" < since.get(kind, "") < since.get(_WARD, since.get(None, "")):
+            del names[kind]
     if untyped and _WARD not in names:
         names = _split(max(untyped)[1], parts, issues) | names
+    elif _WARD not in names and "," in (whole := names.get(_BED) or names.get(_ROOM) or ""):
+        names = _split(whole, parts, issues)
     room, bed = names.get(_ROOM), names.get(_BED)
     if room and bed:
         bed = bed.removeprefix(f"{room} /").strip()
@@ -57,11 +68,14 @@ def _start(placement: Placement) -> str:
 
 
 def _split(text: str, kinds: Sequence[str], issues: list[ParseIssue]) -> dict[str | None, str]:
-    parts = [part.strip() for part in text.split(",", 8)]
+    separator = r",|\^| - |/" if kinds else r",|\^"
+    parts = [part.strip() for part in re.split(separator, text, maxsplit=8)]
     if not kinds and len(parts) > 1:
         # Cerner writes facility, building, unit, room and bed, as far as they are known.
+        is_large = [bool(_ORGANISATION.search(part)) and not _UNIT.search(part) for part in parts]
         rooms = (at for at, part in enumerate(parts) if at and _ROOM_OR_BED.fullmatch(part))
-        room = 3 if len(parts) == 5 else next(rooms, 3)
+        usual = 2 if is_large == [True, False] else 3
+        room = 3 if len(parts) == 5 else next((at for at in rooms if not is_large[at - 1]), usual)
         kinds = [""] * (room - 1) + [_WARD, _ROOM, _BED]
         if room <= len(parts):
             issues.append(_SPLIT_TEXT)

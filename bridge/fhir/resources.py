@@ -102,6 +102,10 @@ class Component(_Element):
     data_absent_reason: Concept | None = None
 
 
+class Extension(_Element):
+    url: str | None = None
+
+
 class ResultResource(Component):
     """An Observation, or a DiagnosticReport: the two name their subject and time alike."""
 
@@ -113,7 +117,10 @@ class ResultResource(Component):
     subject: Reference | None = None
     focus: list[Reference] = []
     encounter: Reference | None = None
+    extension: list[Extension] = []
+    modifier_extension: list[Extension] = []
     body_site: Concept | None = None
+    method: Concept | None = None
     effective_date_time: str | None = None
     effective_instant: str | None = None
     effective_period: Period | None = None

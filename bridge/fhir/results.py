@@ -24,6 +24,7 @@ from chart.events import Status
 from chart.meaning import Context, Meaning
 from chart.messages import Observation
 from chart.reading import Interpreter, is_blood_gas
+from chart.specimens import named_specimen
 from chart.terminology import Coding
 
 _STATUSES: dict[str | None, Status] = {
@@ -32,6 +33,7 @@ _STATUSES: dict[str | None, Status] = {
     **dict.fromkeys(("cancelled", "entered-in-error"), "retracted"),
 }
 _LABORATORY = frozenset({"laboratory", "LAB", "BG", "CH", "HM"})
+_NOT_PATIENTS = ("Device/", "Group/", "Location/")
 _ISSUED_TIME = ParseIssue("noted", "issued_time", "a result with no time of its own took `issued`")
 
 _Lineage = list[
@@ -105,13 +107,19 @@ class ResultReader:
             raise UnusableError("bad_status", "Observation.status is not a known status")
         if any(_STATUSES.get(holder.status) == "retracted" for _, holder in lineage[1:]):
             status = "retracted"
-        if any(held.focus for _, held in lineage) and self._is_about_another(lineage):
+        if result.modifier_extension and status != "retracted":
+            raise UnusableError("modifier_extension", "an extension may change what it means")
+        specimen, parts, noted = self._specimen(lineage), [], len(issues)
+        if about_another := self._is_about_another(lineage):
             detail = "its focus is not the patient, as for a fetus or a device"
             issues.append(ParseIssue("skipped", "other_focus", detail, "", entry.where))
-            return
-        specimen = self._specimen(lineage)
-        parts = list(self._meanings(result, self._context(lineage, specimen), entry.where))
-        if not parts and result.code:
+        else:
+            parts = list(self._meanings(result, self._context(lineage, specimen), entry.where))
+        if not parts and (result.code or about_another):
+            # An amendment may show that what was sent had been another measurement all along.
+            is_other = any(issue.reason.startswith("other_") for issue in issues[noted:])
+            if is_other and (status != "final" or entry.method == "PUT"):
+                self._withdraw(entry)
             return
         version = self._version(
             entry, result.status == "preliminary", status != "final" or entry.method == "PUT"
@@ -133,6 +141,13 @@ class ResultReader:
             results = self._group(self._subject(lineage), self._time(lineage, specimen), entry)
             results.observations += found
             results.versions += [version] if version else []
+        elif parts and result.status == "final":
+            self._withdraw(entry, tuple(name for meaning, _ in parts for name in meaning.names))
+
+    def _withdraw(self, entry: Entry, preliminary_of: tuple[str, ...] = ()) -> None:
+        if version := self._version(entry, preliminary=False, replaces=True):
+            fact = Retraction(Subject(), self._now_ms, version, entry.where, True, preliminary_of)
+            self._parsed.facts.append(fact)
 
     def _issued(self, lineage: _Lineage) -> int | None:
         """When this version was made. A correction often keeps the first version's `issued`."""
@@ -176,7 +191,15 @@ class ResultReader:
                 self._parsed.issues.append(meaning._replace(where=where))
 
     def _is_about_another(self, lineage: _Lineage) -> bool:
-        foci = [(entry, focus) for entry, held in lineage for focus in held.focus[:MAX_CODINGS]]
+        foci: list[tuple[Entry, Reference]] = []
+        for entry, held in lineage:
+            if held.subject and (held.subject.reference or "").startswith(_NOT_PATIENTS):
+                return True
+            if held.extension and any((e.url or "").endswith("focusCode") for e in held.extension):
+                return True
+            foci += [(entry, focus) for focus in held.focus[:MAX_CODINGS]]
+        if not foci:
+            return False
         patient = set(self._subject(lineage).patient)
         named = (
             self._entries.named_by(focus, "Patient", entry, quiet=True) for entry, focus in foci
@@ -218,15 +241,18 @@ class ResultReader:
         site = next((held.body_site.texts for _, held in lineage if held.body_site), ())
         concepts = (each for _, held in lineage for each in held.category[:MAX_CODINGS])
         categories = {code for each in concepts for code in each.codes}
+        method = lineage[0][1].method.texts if lineage[0][1].method else ()
         if "vital-signs" in categories:
-            return Context(False, source, site)
+            return Context(False, source, site, method)
         codes = {code for _, held in lineage if held.code for code in held.code.codes}
         laboratory = self._interpreter.specimen(source) not in (None, "unknown") or bool(
             categories & _LABORATORY or codes & terms.BLOOD_GAS_PANELS
         )
         if not laboratory and codes & {*terms.SATURATIONS, terms.BODY_TEMPERATURE}:
             laboratory = is_blood_gas(self._measured[_moment(lineage)])
-        return Context(laboratory, source, site)
+        panels = (self._interpreter.named_specimen(codings_of(h.code)) for _, h in lineage[1:])
+        panel = next(filter(None, panels), None) or (named_specimen(site) if site else None)
+        return Context(laboratory, source, site, method, panel)
 
     def _specimen_texts(self, lineage: _Lineage, specimen: Specimen | None) -> tuple[str, ...]:
         """The specimen's type, and whatever else is recognised as saying what it is."""
@@ -236,6 +262,8 @@ class ResultReader:
         source = specimen and specimen.collection and specimen.collection.body_site
         named = next((each for each in references if isinstance(each, Reference)), Reference())
         # A reference's display is often only the sample's number.
+        if not kind and named.display and not any(map(str.isdigit, named.display[:200])):
+            kind = (named.display[:200],)
         hints = [source.texts if source else (), (named.display[:200],) if named.display else ()]
         known = (texts for texts in hints if self._interpreter.specimen(texts) != "unknown")
         return kind + tuple(text for texts in known for text in texts)

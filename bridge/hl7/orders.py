@@ -26,6 +26,12 @@ class Order:
     tq1: Segment = field(default_factory=lambda: ABSENT)
 
     @property
+    def filler(self) -> str:
+        """The number under which its results come."""
+        obr, orc = self.obr, self.orc
+        return (first(obr[3]) or first(orc[3]) or first(obr[2]) or first(orc[2]))[:100]
+
+    @property
     def states(self) -> set[str]:
         """Its order control and its order status."""
         return {first(self.orc[1]).upper(), first(self.orc[5]).upper()}
@@ -72,7 +78,8 @@ def context_of(order: Order, interpreter: Interpreter) -> Context:
         or first(order.obr[24]) in _LABORATORY_SECTIONS
         or first(order.obr[4]) in terms.BLOOD_GAS_PANELS
     )
-    return Context(laboratory, specimen)
+    panel = interpreter.named_specimen(read_codings(order.obr[4]))
+    return Context(laboratory, specimen, panel=panel)
 
 
 def specimen_of(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
@@ -87,11 +94,16 @@ def specimen_of(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
     if role and first(role).upper() in _NOT_A_PATIENT:
         return ("control",)
     if not kind:
-        stated = (obx[5] for _, obx in order.results if terms.SPECIMEN_SOURCE in obx[3])
+        stated = (obx[5] for _, obx in order.results if _asks_for_specimen(obx[3]))
         kind = next(stated, "")
     if source and interpreter.specimen(coded_texts(source)) != "unknown":
         return coded_texts(kind) + coded_texts(source)
     return coded_texts(kind)
+
+
+@lru_cache(maxsize=8192)
+def _asks_for_specimen(field: str) -> bool:
+    return any(terms.answer_key(text) in terms.SPECIMEN_QUESTIONS for text in coded_texts(field))
 
 
 @lru_cache(maxsize=1024)
@@ -110,7 +122,7 @@ def read_codings(field: str) -> tuple[Coding, ...]:
 
 @lru_cache(maxsize=1024)
 def read_units(field: str) -> tuple[str, ...]:
-    code, name, _, other_code = map(text_of, components(field, 4))
+    code, name, system, other_code = map(text_of, components(field, 4))
     if code.endswith("10") and name[:1].isdigit():  # 10^9/L, sent without escaping its caret
-        return (f"{code}^{name}",)
+        return (f"{code}^{name}{system if system.isdigit() else ''}",)
     return tuple(unit for unit in (code, other_code, name) if unit)

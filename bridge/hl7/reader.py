@@ -193,6 +193,8 @@ class _Adt:
             parsed.facts.append(PatientUpdate(subject, recorded_ms, prior, where))
             if not (prior_visit and subject.visit):
                 return
+        if event in _REASSIGNMENTS and not subject.visit:  # it keeps its number
+            subject = replace(subject, visit=prior_visit)
         action = _ACTIONS.get(event, "update")
         start_ms = self.clock.try_read(first(pv1[44]))
         end_ms = self.clock.try_read(first(pv1[45]))

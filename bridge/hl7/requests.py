@@ -29,6 +29,8 @@ class RequestReader:
         """A culture's result also shows that it was taken."""
         codings = read_codings(self._order.obr[4])
         care = self._interpreter.order(codings, specimen_of(self._order, self._interpreter))
+        if not is_result and self._states & CANCELLED:
+            self._cancel_results()
         try:
             if care and care.kind in CULTURES:
                 self._culture(care)
@@ -95,6 +97,15 @@ class RequestReader:
         self._parsed.facts += [
             Cancellation(self._subject, time_ms, key, None, issued_ms) for key in self._keys
         ]
+
+    def _cancel_results(self) -> None:
+        """A standing order is cancelled to stop further tests, so its final results stand."""
+        if number := self._order.filler:
+            issued_ms = self._clock.read_issue_time(self._sent)
+            time_ms = issued_ms or self._parsed.received_ms
+            self._parsed.facts.append(
+                Cancellation(self._subject, time_ms, number, None, issued_ms, only_preliminary=True)
+            )
 
     def _start_ms(self) -> int:
         orc, obr = self._order.orc, self._order.obr

@@ -41,20 +41,22 @@ class OrderReader:
         self._order, self._subject, self._clock, self._parsed = order, subject, clock, parsed
         self._interpreter, self._sent = message.sender.interpreter, first(message.header[7])
         obr = order.obr
-        self._filler = (first(obr[3]) or first(order.orc[3]) or first(obr[2]))[:100]
+        self._filler = order.filler
         self._time, self._status = first(obr[7]) or first(order.spm[17]), first(obr[25]).upper()
         self._by_time: dict[int, Results] = {}
 
     def read(self) -> None:
         order, issues = self._order, self._parsed.issues
-        if self._filler and (self._status == "X" or first(order.orc[1]) in CANCELLED):
+        if self._filler and (self._status == "X" or not CANCELLED.isdisjoint(order.states)):
             issued_ms, _ = self._issue_time("")
             time_ms = self._clock.try_read(self._time) or issued_ms or self._parsed.received_ms
             self._cancel(time_ms, self._filler, None, issued_ms)
         inherit_from_headings(order)
         context = context_of(order, self._interpreter)
         for number, obx in order.results:
-            own = context._replace(body_site=coded_texts(obx[20])) if obx[20] else context
+            own = context
+            if obx[20] or obx[17]:
+                own = own._replace(body_site=coded_texts(obx[20]), method=coded_texts(obx[17]))
             meaning = self._interpreter.meaning(read_codings(obx[3]), own)
             if isinstance(meaning, ParseIssue) and obx[2] in _CODED:
                 meaning = oxygen_finding(meaning, coded_texts(obx[5]))
@@ -75,7 +77,7 @@ class OrderReader:
         if objection := _objection(obx, letter):
             issues.append(objection._replace(item=str(meaning.coding), where=where))
             # From a monitor, X means only that there is no reading just now.
-            if letter != "X" or meaning.coding.system.lower() in terms.MDC_SYSTEMS:
+            if letter not in ("X", "N") or meaning.coding.system.lower() in terms.MDC_SYSTEMS:
                 return
         if not (written := first(obx[14]) or self._time):
             issues.append(_MESSAGE_TIME)
@@ -87,9 +89,9 @@ class OrderReader:
         result_id, lasting = _identify(self._filler, meaning, first(obx[4]), time_ms)
         order_id = self._filler if lasting else f"{self._filler}|{time_ms}"
         issued_ms, is_stated = self._issue_time(obx[19])
-        if letter == "X":
+        if letter in ("X", "N"):
             if result_id:
-                self._cancel(time_ms, order_id, result_id, issued_ms)
+                self._cancel(time_ms, order_id, result_id, issued_ms, letter == "N")
             return
         result = Observation(id=result_id, status=_STATUSES[letter])
         # A resend may have a new MSH-7, so that stands in only for an amendment's issue time.
@@ -97,6 +99,8 @@ class OrderReader:
             result.issued = to_datetime(issued_ms)
         value, units = _value(obx, meaning), read_units(obx[6])
         if not (found := observe(self._interpreter, meaning, value, units, result, issues, where)):
+            if letter == "F" and lasting:  # such as "cancelled", in place of a preliminary value
+                self._cancel(time_ms, order_id, result_id, issued_ms, only_preliminary=True)
             return
         if (results := self._by_time.get(time_ms)) is None:
             results = self._by_time[time_ms] = Results(self._subject, time_ms, [], [], where)
@@ -114,8 +118,19 @@ class OrderReader:
             stated_ms = max(analysed_ms, stated_ms or 0)
         return stated_ms or read(self._sent), stated_ms is not None
 
-    def _cancel(self, time_ms: int, order: str, result: str | None, issued_ms: int | None) -> None:
-        self._parsed.facts.append(Cancellation(self._subject, time_ms, order, result, issued_ms))
+    def _cancel(
+        self,
+        time_ms: int,
+        order: str,
+        result: str | None,
+        issued_ms: int | None,
+        only_preliminary: bool = False,
+    ) -> None:
+        self._parsed.facts.append(
+            Cancellation(
+                self._subject, time_ms, order, result, issued_ms, only_preliminary=only_preliminary
+            )
+        )
 
 
 def _objection(obx: Segment, letter: str) -> ParseIssue | None:

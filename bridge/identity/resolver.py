@@ -124,7 +124,7 @@ class _Resolver:
         return visit
 
     def retraction(self, fact: Retraction) -> None:
-        if self._versions.retract_if_known(fact.version):
+        if self._versions.retract_if_known(fact) or fact.if_sent:
             return
         if fact.subject.patient or fact.subject.visit:
             stay = self._records.survivor(self._visit_for_results(fact.subject, fact.time_ms))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from bridge.facts import Cancellation, Results, ResultVersion
+from bridge.facts import Cancellation, Results, ResultVersion, Retraction
 from bridge.identity.records import OrderRecord, RecordCache, ResultRecord, Visit
 from bridge.identity.visits import Event, is_older
 from chart.clock import to_datetime
@@ -85,11 +85,17 @@ class Versions:
             }
             wanted = None if len(live) == 1 else wanted
         for name, (sent_as, issued_ms, _) in order.results.items():
-            if wanted in (None, name) and not is_older(fact.issued_ms, issued_ms):
+            if wanted not in (None, name) or is_older(fact.issued_ms, issued_ms):
+                continue
+            if not fact.only_preliminary or self._is_preliminary(f"{owner}|{sent_as}"):
                 order.results[name] = sent_as, fact.issued_ms, True
                 struck.append(sent_as)
         if struck:
             self.send_retraction(stay, fact.time_ms, struck)
+
+    def _is_preliminary(self, key: str) -> bool:
+        sent = self._records.get(ResultRecord, key)
+        return sent is not None and sent.preliminary
 
     def remember(self, order: str, care: OrderedCare | None, stay: Visit) -> None:
         key = f"{stay.patient or stay.encounter_id}|{order}"
@@ -100,15 +106,21 @@ class Versions:
         record = self._records.get(OrderRecord, f"{owner}|{order}")
         return record.care if record else None
 
-    def retract_if_known(self, version: ResultVersion) -> bool:
-        before = self._records.get(ResultRecord, version.key)
+    def retract_if_known(self, fact: Retraction) -> bool:
+        before = self._records.get(ResultRecord, fact.version.key)
         if not (before and (stay := self._stay(before.encounter_id))):
             return False
-        self.send_retraction(stay, before.time_ms, [version.observation_id])
+        if not fact.preliminary_of:
+            self.send_retraction(stay, before.time_ms, [fact.version.observation_id])
+        elif before.preliminary:  # by time and not by id, so that it can still be given a value
+            struck = [Observation(name, status="retracted") for name in fact.preliminary_of]
+            self._send(stay, before.time_ms, struck)
         return True
 
     def send_retraction(self, stay: Visit, time_ms: int, ids: Iterable[str]) -> None:
-        struck = [Observation(id=each, status="retracted") for each in ids]
+        self._send(stay, time_ms, [Observation(id=each, status="retracted") for each in ids])
+
+    def _send(self, stay: Visit, time_ms: int, struck: list[Observation]) -> None:
         time = to_datetime(time_ms)
         self._events.append(
             ObservationMessage(encounter_id=stay.encounter_id, time=time, observations=struck)

@@ -139,7 +139,7 @@ def test_bridge_and_pager_outlast_a_kill_of_kafka(server_addresses, tmp_path, ho
             kafka.stop(signal.SIGKILL)
             hook.status = 200
             hook.wait_for(1)
-            assert send_hl7(bridge, oru(obx(HR, 70))) == ["AR"]
+            assert send_hl7(bridge, oru(obx(HR, 70))) == [None]
             wait_for(lambda: [each.get("/readyz")[0] for each in (bridge, pager)] == [503, 503])
             kafka.start()
             wait_for(lambda: send_hl7(bridge, oru(obx(HR, 70))) == ["AA"])

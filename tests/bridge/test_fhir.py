@@ -57,11 +57,19 @@ def test_the_ambiguous_saturation_code_goes_by_its_context(category, also, name)
         bundle(report("Observation/o1"), observation(id="o1", status="entered-in-error")),
         bundle(report("Observation/o1", status="cancelled"), observation(id="o1")),
         observation(id="o1", status="corrected", value=None, dataAbsentReason=concept("error")),
+        observation(id="o1", status="amended", focus=[{"display": "Fetus"}]),
     ],
 )
 def test_every_route_retracts_a_result(later):
     other = observation(id="o2", value=70, effectiveDateTime=iso("0900"))
     assert send(observation(id="o1", value=180), other, later).chart == [("HR", 70)]
+
+
+def test_a_preliminary_value_goes_when_the_final_result_has_none_and_can_be_given_again():
+    absent = observation(id="o1", value=None, dataAbsentReason=concept("error"))
+    feed = send(observation(id="o1", status="preliminary"), absent)
+    assert feed.chart == []
+    assert feed.send(observation(id="o1", status="amended", value=90)).chart == [("HR", 90)]
 
 
 def test_an_update_replaces_a_result_even_at_another_time():
@@ -110,7 +118,7 @@ def test_every_form_of_reference_reaches_the_encounter(reference):
     ("bad", "reason"),
     [
         (observation(subject={"reference": "urn:uuid:9"}, encounter=None), "no_subject"),
-        (observation(subject={"reference": "Device/1"}, encounter=None), "no_subject"),
+        (observation(subject={"reference": "Practitioner/1"}, encounter=None), "no_subject"),
         (observation(effectiveDateTime=None), "no_time"),
         (observation(effectiveDateTime="2026-03-10"), "no_time_zone"),
         (observation(valueQuantity=[1]), "bad_field"),

@@ -47,6 +47,21 @@ def pressure(whole, systolic, **fields):
         with_code(coded("2708-6", "19224-5"), 65, "%"),
         with_code(coded("2160-0", "2161-8"), 30, "mg/dL"),
         with_code(coded("2160-0", text="Creatinine, urine"), 30, "mg/dL"),
+        with_code(coded("8480-6", "250768007"), 40, "mm[Hg]"),
+        with_code(coded("8480-6", text="PA Systolic"), 40, "mm[Hg]"),
+        with_code(coded("8478-0", text="Zentralvenöser Druck"), 12, "mm[Hg]"),
+        with_code(coded("8478-0", text="Intra-abdominal pressure"), 20, "mm[Hg]"),
+        with_code(coded("8478-0", text="Left atrial pressure"), 20, "mm[Hg]"),
+        with_code(coded("8480-6"), 40, "mm[Hg]", method={"text": "Swan-Ganz"}),
+        with_code(coded("8310-5", text="Hauttemperatur"), 33, "Cel"),
+        with_code(coded("8867-4", "11948-7"), 150, "/min"),
+        with_code(coded("8867-4", text="Alarm limit, high"), 150, "/min"),
+        with_code(coded("9279-1", text="Ventilator set rate"), 14, "/min"),
+        with_code(coded("2019-8", text="pCO2, venous"), 55, "mm[Hg]"),
+        observation(subject={"reference": "Device/pump"}),
+        observation(extension=[{"url": "http://hl7.org/fhir/observation-focusCode"}]),
+        observation(modifierExtension=[{"url": "https://ehr.example/not-measured"}]),
+        observation("2160-0", 30, "mg/dL", specimen={"display": "Nephrostomy output"}),
         observation(focus=[{"reference": "RelatedPerson/twin"}]),
         observation(focus=[{"display": "Baby A"}]),
         observation("2160-0", 30, "mg/dL", specimen={"display": "Drain fluid"}),
@@ -72,6 +87,7 @@ def test_another_measurement_is_left_out_and_counted(resource):
         (pressure(coded("85354-9", text="PA"), coded("8480-6", text="PA systolique")), "SBP"),
         (with_code(coded("8310-5", "8334-5", text="Urinary bladder"), 39, "Cel"), "Temp"),
         (with_code(coded("8310-5", "703421000"), 39, "Cel", bodySite={"text": "Left ear"}), "Temp"),
+        (with_code(coded("8867-4", "8716-3", "11328-2", text="Vital signs set"), 80), "HR"),
         (with_code(coded("150324", "2708-6", "59408-5"), 90, "%"), "O2Sat"),
         (observation(focus=[{"reference": "Patient/p1"}], bodySite=coded("11527006")), "HR"),
         (observation("2160-0", 2, "mg/dL", specimen={"display": "Specimen 24-117"}), "Creatinine"),
@@ -124,10 +140,28 @@ def test_a_specimen_is_known_by_its_code_or_its_words(source, read):
         segment("SPM", f4="BLD^Blood", f8="^Left cephalic vein"),
         segment("SPM", f4="X1^^L^122555007^^SCT"),
         obx("31208-2^Specimen source^LN", "Venous", kind="ST"),
+        obx("TYPE^Sample type^L", "Capillary", kind="ST"),
     ],
 )
 def test_a_specimen_may_be_stated_in_other_segments(stated):
     assert gas(stated) == "Glucose"
+
+
+@pytest.mark.parametrize(
+    ("panel", "name", "read"),
+    [
+        ("Renal profile", "Creatinine", True),
+        ("Urine chemistry", "Creatinine", False),
+        ("", "Creatinine (pleural fluid)", False),
+        ("Clearance, urine and serum", "Creatinine", True),
+        ("Flu screen + UR", "Creatinine", True),
+        ("Fluid therapy checks", "Creatinine", True),
+    ],
+)
+def test_a_local_code_that_every_specimen_shares_goes_by_its_names(panel, name, read):
+    message = oru(obx(f"CREA^{name}", 2, "mg/dL")).replace("F1|", f"F1|^{panel}")
+    site = {"codes": {"CREA": "Creatinine"}, "specimens": {"Fluid therapy checks": "blood"}}
+    assert bool(send(message, **site).values) == read
 
 
 def test_the_site_file_settles_an_unknown_specimen_or_body_site():
@@ -140,7 +174,8 @@ def test_the_site_file_settles_an_unknown_specimen_or_body_site():
 
 @pytest.mark.parametrize("code", ["UCR^Urine creatinine^L^2160-0^^LN", "2160-0^^LN^2161-8^^LN"])
 def test_the_other_triplet_can_rule_a_result_out(code):
-    assert send(oru(obx(code, 30, "mg/dL"))).reasons == ["other_measurement"]
+    feed = send(oru(obx(code, 30, "mg/dL")))
+    assert (feed.values, [issue.severity for issue in feed.issues]) == ([], ["skipped"])
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,16 @@ def place(name, kind=None, start=None):
         (["Lakeside, Tower, 3N"], [], "3N|None"),
         (["Lakeside, ICU, 12, B"], [], "ICU|12-B"),
         (["Ward 5, Bed 3"], [], "Ward 5|Bed 3"),
+        (["General Hospital, 5W"], [], "5W|None"),
+        (["General Hospital, Main Building, 5, 512"], [], "5|512"),
+        ([place("Lakeside, Tower, 3N, 304, A", "bd")], [], "3N|304-A"),
+        (["Lakeside Hospital", "Lakeside Hospital ICU"], [], "Lakeside Hospital ICU|None"),
+        (
+            [place("ED", start="0800"), place("4", "bd", "0800"), place("3N", start="1000")],
+            [],
+            "3N|None",
+        ),
+        (["3N / 304 / A"], ["ward", "room", "bed"], "3N|304-A"),
         (["Medicine, Acute"], [], "Medicine, Acute|None"),
         (["B, Oak, Lakeside"], ["bed", "ward"], "Oak|B"),
     ],
@@ -187,6 +197,12 @@ def test_each_mrg_goes_with_its_own_pv1(event, step):
         ("discharged", "HOSP|P2"),
         ("active", "HOSP|P2"),
     ]
+
+
+def test_a_visit_can_be_moved_with_no_pv1():
+    move = "\r".join([msh("ADT^A45"), pid("P2^^^HOSP^MR"), f"MRG|P1^^^HOSP||||{V2}"])
+    states = [state for state, _ in send(*OLD_AND_NEW, move).stays().values()]
+    assert [state.patient_id for state in states] == ["HOSP|P1", "HOSP|P2"]
 
 
 def test_a_live_visit_merged_into_one_that_ended_before_it_is_not_silenced():
