@@ -69,7 +69,7 @@ def access_log(
     user: Annotated[str, typer.Option(help="A name, or an OpenID subject.")] = "",
     days: Annotated[int, typer.Option(min=1, help="How far back to look.")] = 30,
 ) -> None:
-    """Print who saw or answered for whom, as JSON lines, newest first."""
+    """Print who saw or answered for whom, as JSON lines. They are not sorted."""
     from stream.board.access.archive import AccessArchive, Search
     from stream.runtime.access_log import encode_access
     from stream.runtime.errors import StoreUnavailableError
@@ -77,13 +77,17 @@ def access_log(
     from stream.runtime.settings import Settings, read_settings
 
     archive = AccessArchive(read_settings(Settings))
+
+    async def print_entries() -> None:
+        async for entry in archive.search(Search(patient, user, days)):
+            sys.stdout.buffer.write(encode_access(entry) + b"\n")
+
     try:
-        entries = asyncio.run(archive.search(Search(patient, user, days)))
+        asyncio.run(print_entries())
     except StoreUnavailableError as error:
         sys.exit(f"Cannot reach Redis ({error}). Check SEPSIS_REDIS.")
     except KAFKA_ERRORS as error:
         sys.exit(f"Cannot read the access topic ({type(error).__name__}). Check SEPSIS_KAFKA.")
-    sys.stdout.buffer.writelines(encode_access(entry) + b"\n" for entry in entries)
 
 
 @contextmanager

@@ -180,7 +180,25 @@ def test_views_and_answers_are_found_by_patient_and_by_user(cluster, ward):
     wait_for(lambda: not cluster.store.client.xlen(f"{cluster.store.prefix}board:access"))
     command = [sys.executable, "-m", "stream.board", "access-log", "--patient", "MRN-OTHER"]
     printed = subprocess.run(command, env=cluster.env, capture_output=True, text=True).stdout
-    assert [json.loads(line)["action"] for line in printed.splitlines()] == ["list", "refused"]
+    assert sorted(json.loads(line)["action"] for line in printed.splitlines()) == [
+        "list",
+        "refused",
+    ]
+
+
+def test_a_very_long_list_is_logged_whole_and_a_search_past_its_limit_is_refused(
+    cluster, ward, monkeypatch
+):
+    ids = {f"{n:060}" for n in range(600)}
+    ward.feed(*(movement(each, ago(1), "admit", ward="4B") for each in ids))
+    ward.rows(headers=basic("nurse"))
+    wait_for(lambda: not cluster.store.client.xlen(f"{cluster.store.prefix}board:access"))
+    entries = search(ward, user="nurse")
+    assert max(map(len, entries)) < 300
+    assert {each for entry in entries for each in entry[2:]} == ids | {"V-OURS"}
+    monkeypatch.setattr("stream.board.pages.access_log._MAX_FOUND", 500)
+    reply = ward.request("/api/access-log", headers=basic("officer"), user="nurse")
+    assert (reply.status, "fewer days" in reply.json["error"]) == (400, True)
 
 
 def test_what_is_seen_while_kafka_is_away_is_published_by_another_worker(cluster, serve, files):

@@ -1,8 +1,8 @@
 """Moves the access log's entries from Redis to their topic, and searches both."""
 
-import contextlib
+import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated
 
 import msgspec
@@ -27,6 +27,7 @@ MAX_DAYS = 36_500
 
 _RETRY_SECONDS = 10
 _AT_ONCE = 200
+_TURN_SECONDS = 0.002
 
 
 class Search(Struct):
@@ -72,17 +73,23 @@ class AccessArchive:
             self._has_topic, self._retry_at = False, time.monotonic() + _RETRY_SECONDS
             log.warning("access_log_waits_in_redis", topic=topic, error=type(error).__name__)
 
-    async def search(self, search: Search, wards: Wards = None) -> list[Access]:
-        """Newest first. Raises one of KAFKA_ERRORS if the topic cannot be read."""
+    async def search(self, search: Search, wards: Wards = None) -> AsyncGenerator[Access, None]:
+        """In no order. Raises one of KAFKA_ERRORS if the topic cannot be read."""
         since_ms = max(0, now_ms() - search.days * DAY_MS)
         quoted = msgspec.json.encode(search.patient.strip())[1:-1]
-        found = {}  # by id, since an entry may have been published twice
+        found: set[str] = set()  # an entry may have been published twice
+        rests_at = time.monotonic()
         async for encoded in self._entries(since_ms):
-            with contextlib.suppress(msgspec.DecodeError):
+            if time.monotonic() > rests_at:  # the worker shares this loop
+                await asyncio.sleep(0)
+                rests_at = time.monotonic() + _TURN_SECONDS
+            try:
                 access = search.match(decode_access(encoded), wards) if quoted in encoded else None
-                if access and to_ms(access.time) >= since_ms:
-                    found[access.id] = access
-        return sorted(found.values(), key=lambda access: access.time, reverse=True)
+            except msgspec.DecodeError:
+                continue
+            if access and to_ms(access.time) >= since_ms and access.id not in found:
+                found.add(access.id)
+                yield access
 
     async def close(self) -> None:
         await self._publisher.close()

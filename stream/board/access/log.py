@@ -10,6 +10,7 @@ from stream.runtime.access_log import Access, AccessKind, Seen
 
 _NOBODY = "(not signed in)"
 _REPEAT_SECONDS = 3600
+_PATIENTS_AN_ENTRY = 250  # well within the size of a Kafka record
 
 
 class Identified(Protocol):
@@ -30,16 +31,18 @@ class AccessLog:
     async def note(
         self, user: User, action: AccessKind, patients: Iterable[Identified] = (), detail: str = ""
     ) -> None:
-        access = Access(
-            action=action,
-            user=user.identity.name or _NOBODY,
-            subject=user.identity.subject,
-            address=user.address,
-            detail=detail,
-            patients=[Seen(each.encounter_id, each.patient_id, each.ward) for each in patients],
-        )
-        await ask(self._save, access)
-        self._recently_noted().update(_key(user, action, seen) for seen in access.patients)
+        seen = [Seen(each.encounter_id, each.patient_id, each.ward) for each in patients]
+        for start in range(0, len(seen) or 1, _PATIENTS_AN_ENTRY):
+            access = Access(
+                action=action,
+                user=user.identity.name or _NOBODY,
+                subject=user.identity.subject,
+                address=user.address,
+                detail=detail,
+                patients=seen[start : start + _PATIENTS_AN_ENTRY],
+            )
+            await ask(self._save, access)
+        self._recently_noted().update(_key(user, action, each) for each in seen)
 
     async def note_new(self, user: User, action: AccessKind, shown: Iterable[Identified]) -> None:
         """For what is asked for again and again: each patient in it is noted once an hour."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self, get_args
 
@@ -41,7 +42,11 @@ class Grant(Table):
         """A provider's user never gets the rights of a namesake in the file of users."""
         if identity.subject is not None:
             return not set(self.groups).isdisjoint(identity.groups)
-        return fold_name(identity.name) in map(fold_name, self.users)
+        return fold_name(identity.name) in self._folded_users
+
+    @cached_property
+    def _folded_users(self) -> frozenset[str]:
+        return frozenset(map(fold_name, self.users))
 
 
 class Roles(Table):

@@ -6,6 +6,7 @@ import re
 import secrets
 import unicodedata
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 
 from alerts.answers import MAX_NAME_LENGTH
@@ -44,6 +45,7 @@ def user_line(name: str, hashed: str) -> str:
     return f"{name}:{hashed}\n"
 
 
+@lru_cache(maxsize=4096)
 def fold_name(name: str) -> str:
     return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
 

@@ -1,5 +1,7 @@
 """The administrator's search of the access log, as a page and as JSON."""
 
+from contextlib import aclosing
+
 from aiohttp import web
 
 from stream.board.access.archive import AccessArchive, Search
@@ -10,6 +12,9 @@ from stream.board.pages.fields import read_fields
 from stream.board.pages.rendering import html_response, json_response
 from stream.runtime.access_log import Access
 from stream.runtime.kafka import KAFKA_ERRORS
+
+_MAX_FOUND = 100_000  # entries, and patients in them
+_TOO_MANY = "That finds too much. Ask for fewer days, or use: python -m stream.board access-log"
 
 
 class AccessLogHandlers:
@@ -35,10 +40,16 @@ class AccessLogHandlers:
         await self._log.note(
             user, "search", (), ", ".join(f"{k} {v}" for k, v in asked.items() if v)
         )
+        entries, size = [], 0
         try:
-            return await self._archive.search(search, user.wards("administer"))
+            async with aclosing(self._archive.search(search, user.wards("administer"))) as found:
+                async for access in found:
+                    entries.append(access)
+                    if (size := size + 1 + len(access.patients)) > _MAX_FOUND:
+                        raise web.HTTPBadRequest(text=_TOO_MANY)
         except KAFKA_ERRORS:
             raise web.HTTPBadGateway(text="Kafka did not give the access log's topic.") from None
+        return sorted(entries, key=lambda access: access.time, reverse=True)
 
 
 def _names_someone(search: Search) -> bool:
