@@ -118,6 +118,7 @@ class PagedEpisode(Struct):
         if self.answer and self.answer != was:
             self._note_answer(self.answer, routing, now_ms)
         told = self._follow_patient(routing, now_ms)
+        self._complete_charts(routing, now_ms)
         # Nobody could answer a reminder of an episode that the board does not have.
         if self.answer or told or (patient and patient.open_episode_id != self.episode_id):
             return
@@ -164,6 +165,21 @@ class PagedEpisode(Struct):
         if names:
             self.called_ms, self.reminders = now_ms, 0
         return bool(names)
+
+    def _complete_charts(self, routing: Routing, now_ms: int) -> None:
+        """A chart takes no reminders, so a new ward's, or a surviving visit's, gets the alert."""
+        assert self.alert is not None
+        alert, patient = self.alert, self.patient
+        if patient and patient.open_episode_id != self.episode_id:
+            return
+        if patient and (survivor := patient.encounter_id) != alert.encounter_id:
+            alert = replace(alert, id=digest(f"{alert.id} {survivor}"), encounter_id=survivor)
+        page = Page(alert.id, alert.kind, alert, now_ms)
+        for name in routing.for_ward(self.ward):
+            if is_chart(routing.receivers[name]) and self._belongs_on_record(page):
+                queue = self.queues.get(name, ReceiverQueue())
+                if page.id not in (*queue.tried, *(waiting.id for waiting in queue.pages)):
+                    self._queue(page, [name], routing)
 
     def _is_reminder_due(self, routing: Routing, now_ms: int) -> bool:
         if not self.reminders and all(queue.refused for queue in self._own_queues(routing)):

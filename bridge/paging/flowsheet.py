@@ -4,6 +4,7 @@ Nothing is queued: a risk that could not be sent is overtaken by the next one.
 """
 
 import asyncio
+import random
 
 from alerts.site import fold_ward
 from bridge.paging.metrics import Metrics
@@ -16,7 +17,7 @@ from chart.events import ADULT_AGE
 from stream.runtime.worker_view import StoredStay, WorkerView
 
 _FRESH_MS = HORIZON_HOURS * HOUR_MS
-_RETRY_SECONDS = 30
+_MAX_FAILURES = 3  # in a row, after which the receiver is left alone until the next round
 
 
 class Flowsheet:
@@ -25,36 +26,35 @@ class Flowsheet:
     ) -> None:
         self._notifier, self._routing, self._worker = notifier, routing, worker
         self._metrics = metrics
-        self._sent: dict[str, str] = {}  # by encounter: the id of its last report
+        self._sent: set[str] = set()  # ids of reports that are still current
 
     async def run(self, minutes: float) -> None:
         while True:
-            is_done = await self._send_changes()
-            await asyncio.sleep(60 * minutes if is_done else min(60 * minutes, _RETRY_SECONDS))
+            await self._send_changes()
+            await asyncio.sleep(60 * minutes)
 
-    async def _send_changes(self) -> bool:
-        name, reports = self._notifier.name, await asyncio.to_thread(self._current_reports)
-        self._sent = {r.encounter_id: self._sent.get(r.encounter_id, "") for r in reports}
-        # Those that failed last time come last, so that one of them cannot hold up the others.
-        for report in sorted(reports, key=lambda each: self._sent[each.encounter_id] == "failed"):
-            if self._sent[report.encounter_id] == report.id:
-                continue
-            outcome = (await self._notifier.send(report)).outcome
-            self._metrics.risks.labels(name, outcome).inc()
-            self._sent[report.encounter_id] = "failed" if outcome == "failed" else report.id
-            if outcome == "failed":
-                return False
-        return True
+    async def _send_changes(self) -> None:
+        reports = await asyncio.to_thread(self._current_reports)
+        self._sent &= {report.id for report in reports}
+        # In a new order each time, so that one which always fails cannot hold up the same others.
+        failures = 0
+        for report in random.sample(reports, len(reports)):
+            if report.id not in self._sent and failures < _MAX_FAILURES:
+                outcome = (await self._notifier.send(report)).outcome
+                self._metrics.risks.labels(self._notifier.name, outcome).inc()
+                failures = failures + 1 if outcome == "failed" else 0
+                if not failures:
+                    self._sent.add(report.id)
 
     def _current_reports(self) -> list[Report]:
         outcomes, name = self._worker.outcomes(), self._notifier.name
-        reports = (
-            _report(each, outcomes[each.setting])
-            for each in self._worker.open_stays()
-            if each.setting in outcomes
-            and name in self._routing.for_ward(fold_ward(each.ward or ""))
-        )
-        return [report for report in reports if report]
+        return [
+            report
+            for stay in self._worker.open_stays()
+            if name in self._routing.for_ward(fold_ward(stay.ward or ""))
+            and stay.setting in outcomes
+            and (report := _report(stay, outcomes[stay.setting]))
+        ]
 
 
 def _report(stay: StoredStay, outcome: Outcome) -> Report | None:

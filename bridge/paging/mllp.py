@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -19,7 +20,8 @@ from bridge.paging.store import PagerStore
 log = structlog.get_logger(__name__)
 
 # AE blames the message, but it is also the answer for a patient whose admission is on its way.
-MAX_ERRORS = 8
+_MAX_ERRORS = 8
+_IDLE_SECONDS = 120
 _MSA = re.compile(rb"[\r\n]MSA(\W)([AC][AER])\1 *(\w*)")
 _BROKEN = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
 
@@ -30,6 +32,7 @@ class Hl7Notifier(Notifier):
         self.receiver, self._store, self._tls = receiver, store, receiver.tls_context()
         self._turn = asyncio.Lock()
         self._connection: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._used_at = 0.0
         self._errors = Counter[str]()  # by report
 
     async def deliver(self, page: Page, tried: Sequence[str]) -> Result:
@@ -38,7 +41,7 @@ class Hl7Notifier(Notifier):
             self._errors.pop(report.id, None)
             return result
         self._errors[report.id] += 1
-        if self._errors[report.id] < MAX_ERRORS:
+        if self._errors[report.id] < _MAX_ERRORS:
             return Result("failed")
         del self._errors[report.id]
         log.error(f"page_refused_by_{self.name}", control_id=report.control_id)
@@ -63,8 +66,11 @@ class Hl7Notifier(Notifier):
 
     async def _exchange(self, message: bytes, control_id: bytes) -> str:
         """The code of its acknowledgement. Without one, the connection is of no more use."""
-        if self._connection and self._connection[0].at_eof():
+        # A firewall may have dropped an idle connection in silence.
+        is_idle = time.monotonic() - self._used_at > _IDLE_SECONDS
+        if self._connection and (is_idle or self._connection[0].at_eof()):
             self.close()
+        self._used_at = time.monotonic()
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
                 address = self.receiver.host, self.receiver.port

@@ -85,10 +85,11 @@ class _Pager:
     health: Health
 
     def __post_init__(self) -> None:
+        self._hl7 = [each for each in self.notifiers.values() if isinstance(each, Hl7Notifier)]
         self._flowsheets = [
             (Flowsheet(each, self.routing, self.store.worker, self.metrics), minutes)
-            for each in self.notifiers.values()
-            if isinstance(each, Hl7Notifier) and (minutes := each.receiver.risk_minutes)
+            for each in self._hl7
+            if (minutes := each.receiver.risk_minutes)
         ]
 
     async def take_turn(self) -> None:
@@ -103,6 +104,8 @@ class _Pager:
                 await self._work(state, reader)
             finally:
                 self.metrics.active.set(0)
+                for notifier in self._hl7:  # its listener may take only one pager at a time
+                    notifier.close()
                 await reader.stop()
         except* _ErasurePendingError:
             log.info("pausing_to_erase")

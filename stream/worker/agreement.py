@@ -21,14 +21,17 @@ log = structlog.get_logger(__name__)
 _BEAT_SECONDS = 1
 _SILENT_SECONDS = 10  # after which nobody is taken to be running a model and policy
 _WARNING = "workers_disagree"
-# By Redis's clock, as the workers' own may differ.
+# Each way of deciding has a key that lives while some worker renews it, so no clocks are compared.
 _BEAT = f"""{OUTLIVE_FULL_REDIS}
-local now = redis.call('TIME')[1]
-redis.call('ZADD', KEYS[1], now, ARGV[1])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - ARGV[2])
-redis.call('EXPIRE', KEYS[1], ARGV[2])
-redis.call('SET', KEYS[2], ARGV[3], 'EX', ARGV[2])
-return redis.call('ZRANGE', KEYS[1], 0, -1)
+local all, own, seconds = KEYS[1], ARGV[1], ARGV[2]
+redis.call('SET', all .. ':' .. own, '', 'EX', seconds)
+redis.call('SADD', all, own)
+redis.call('EXPIRE', all, seconds)
+for _, each in ipairs(redis.call('SMEMBERS', all)) do
+  if redis.call('EXISTS', all .. ':' .. each) == 0 then redis.call('SREM', all, each) end
+end
+redis.call('SET', KEYS[2], ARGV[3], 'EX', seconds)
+return redis.call('SMEMBERS', all)
 """
 
 

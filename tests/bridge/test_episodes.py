@@ -13,7 +13,7 @@ from bridge.paging.episodes import PagedEpisode
 from bridge.paging.identifiers import KnownIds
 from bridge.paging.notifier import retry_after_seconds
 from bridge.paging.pages import Page
-from bridge.paging.receivers import Delivery, Trial
+from bridge.paging.receivers import Delivery, Hl7System, Trial
 from bridge.paging.routes import Routing, Rung, read_routes
 from chart.clock import MINUTE_MS, to_datetime
 from chart.codemap import SiteFileError
@@ -36,7 +36,8 @@ def minute(number):
 
 
 class Pager:
-    def __init__(self, down=()):
+    def __init__(self, down=(), routing=ROUTING):
+        self.routing = routing
         self.episode, self.minutes, self.down = PagedEpisode("e", START_MS), 0, set(down)
         self.patient, self.early, self.refusing = None, [], set()
         self.sent, self.pages = [], []
@@ -51,7 +52,7 @@ class Pager:
 
     def alert(self, sequence, kind, backlog=False, age=0, **fields):
         message = alert("e", sequence, kind, time=minute(self.minutes - age), **fields)
-        self.episode.take_alert(msgspec.convert(message, Alert), ROUTING, self.now_ms, backlog)
+        self.episode.take_alert(msgspec.convert(message, Alert), self.routing, self.now_ms, backlog)
         return self
 
     def answer(self, kind, sequence=1, age=0, **fields):
@@ -70,7 +71,7 @@ class Pager:
     def run(self, minutes=0):
         for step in range(minutes + 1):
             self.minutes += bool(step)
-            self.episode.review(ROUTING, self.now_ms, self.patient, self.early)
+            self.episode.review(self.routing, self.now_ms, self.patient, self.early)
             for name in sorted(self.episode.queues.keys() - self.down):
                 while page := self.episode.next_page(name, self.now_ms):
                     self.episode.queues[name].tried.append(page.id)
@@ -237,6 +238,17 @@ def test_a_chart_gets_what_is_too_late_to_page_for_unless_withdrawn_or_days_old(
     assert recorded(late().alert(3, "cleared")) == ["raised", "escalated", "cleared"]
     assert recorded(late().alert(3, "cleared", reason="retracted")) == []
     assert recorded(late(3 * DAY).alert(3, "cleared", age=2 * DAY)) == []
+
+
+def test_the_chart_of_a_new_ward_or_a_surviving_visit_gets_the_open_alert_once():
+    ehr = Hl7System(type="hl7", host="127.0.0.1", port=1)
+    routing = Routing({"ed": Trial(), "ehr": ehr}, ["ed"], {"w7": ["ehr"]})
+    pager = Pager(routing=routing).alert(1, "raised", ward="ED").run().answer("acknowledge")
+    assert pager.move("W7").run(5).sent == ["0 ed raised", "0 ehr raised"]
+    pager.patient.encounter_id = "survivor"
+    assert pager.run(5).sent[2:] == ["5 ehr raised"]
+    assert pager.pages[2].alert.encounter_id == "survivor"
+    assert pager.pages[2].alert.id != pager.pages[1].alert.id
 
 
 def test_a_reminder_quotes_no_reading_once_one_has_been_changed():

@@ -11,7 +11,7 @@ from standardwebhooks import Webhook
 
 from chart.clock import HOUR_MS, now_ms
 from stream.runtime.access_log import AccessOutbox, decode_access
-from tests.board.harness import Client
+from tests.board.harness import Client, ago
 from tests.bridge.feeds import bundle
 from tests.bridge.services import (
     ROUTING_KEY,
@@ -24,6 +24,7 @@ from tests.bridge.services import (
     start_bridge,
     start_pager,
 )
+from tests.support.patients import movement, vitals
 from tests.support.released import RECORDING, Restored
 from tests.support.waiting import wait_for
 
@@ -333,3 +334,49 @@ def test_what_release_3f4cff4_queued_is_sent_and_what_it_delivered_is_not(cluste
     board = Client(worker.port)
     for state in ("unanswered", "acknowledged", "snoozed", "treating"):
         assert board.patient(state, {"Cookie": old.cookie})["patient"]["alert_state"] == state
+
+
+def test_reminders_follow_merges_and_answers_also_after_redis_is_lost(fragile, receivers):
+    (cluster, _), emergency, ward = fragile, receivers(), receivers()
+    (policy := cluster.folder / "policy.toml").write_text("threshold = 0.99")  # the screen alone
+    worker = cluster.start_worker(SEPSIS_POLICY=str(policy))
+    board, rung_seconds = Client(worker.port), 0.3
+    routes = f'fallback = "w"\nwards.ED = "ed"\nremind_minutes = {rung_seconds / 60}'
+    start_pager(cluster, f"{routes}\nsettle_seconds = 0{emergency.table('ed')}{ward.table('w')}")
+
+    def send(topic, *messages):
+        cluster.send(topic, messages)
+        cluster.wait_until_scored()
+
+    def ill(name, hours, lactate=2.6, **fields):
+        signs = {"HR": 104, "Temp": 38.6, "Resp": 22, "Lactate": lactate}
+        return vitals(name, ago(hours), signs, **fields)
+
+    def check_only_grave_is_called():
+        wait_for(lambda: cluster.store.current_as_of_ms())
+        for _ in range(2):  # the first three calls may have been on their way
+            before = len(emergency.taken), len(ward.taken)
+            ward.wait_for(before[1] + 3)
+        assert {page["encounter_id"] for page in ward.taken[before[1] :]} == {"grave"}
+        assert len(emergency.taken) == before[0]
+        states = {name: board.patient(name)["patient"]["alert_state"] for name in ("mild", "old")}
+        assert states == {"mild": "unanswered", "old": "acknowledged"}
+
+    send("vitals", ill("old", 20))
+    send("encounters", movement("old", ago(19), "discharge"), movement("old", ago(10), "reopen"))
+    send("vitals", ill("mild", 0.05), ill("seen", 0.05), ill("treated", 0.05))
+    send("vitals", ill("grave", 0.05, lactate=7, ward="ED"))
+    emergency.wait_for(1)
+    for name, answer in {"mild": "snooze", "seen": "acknowledge", "treated": "treating"}.items():
+        assert board.act(board.patient(name)["patient"], answer).status < 300
+    merges = {"grave": "mild", "seen": "old"}
+    send("encounters", *(movement(a, ago(0.03), "merge", into=b) for a, b in merges.items()))
+    send("encounters", movement("mild", ago(0.02), "update", ward="W7"))
+    check_only_grave_is_called()
+
+    told = len(emergency.taken), len(ward.taken)
+    cluster.store.client.flushall()
+    wait_for(lambda: "raised" in [page["kind"] for page in ward.taken[told[1] :]])
+    check_only_grave_is_called()
+    assert {page["encounter_id"] for page in ward.taken[told[1] :]} == {"grave"}
+    assert len(emergency.taken) == told[0]

@@ -96,6 +96,7 @@ def test_the_documented_rights_are_enough_from_hl7_to_an_answer_and_an_erasure(o
             assert reply(pager, {"page_id": page["id"], "action": "treating"}) == 202
             wait_for(lambda: len(cluster.read("access")) >= 2)
             wait_for(lambda: shadow.metric("sepsis_shadow_alerts_total") == 1)
+            assert cluster.store.outcomes()
             log_in_as("eraser")
             eraser = cluster.start("-m", "bridge", "erase", "--yes", alert["patient_id"])
             assert eraser.popen.wait(180) == 0
