@@ -76,7 +76,6 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     dismissed_ms: int | None = None  # by an answer of "not sepsis"
     rearmed: bool = False  # a relapse is to page as if it were new
     void_until_ms: int | None = None  # readings up to then were another patient's, or stay's
-    stay_began_ms: int = 0  # likewise for care before then
 
     @property
     def is_alerting(self) -> bool:

@@ -74,6 +74,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     is_live: bool = False  # an event has come soon after its time, so this is no load of the past
     vitals_ms: int | None = None  # the newest vital sign
     backlog_since_ms: int | None = None
+    stay_began_ms: int = 0  # care before then was given in another stay, or to another patient
     score: float | None = None  # what the scorer last gave; `risk` is what may be shown
     measured_ms: int | None = None  # the newest reading behind the score
     episode: Episode = field(default_factory=Episode)
@@ -167,6 +168,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
                 self.episode_id, other.episode_id = other.episode_id, self.episode_id
                 self.alert_count = other.alert_count = max(self.alert_count, other.alert_count)
         self.is_live |= other.is_live
+        self.stay_began_ms = max(self.stay_began_ms, other.stay_began_ms)
         self.vitals_ms = max(filter(None, (self.vitals_ms, other.vitals_ms)), default=None)
 
     def adopt(self, published: Sequence[Alert]) -> list[Alert]:

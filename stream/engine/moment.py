@@ -65,7 +65,7 @@ class Moment:
     @property
     def care(self) -> Care:
         """What has been done in this stay."""
-        care, began_ms = self.step.care, self.state.episode.stay_began_ms
+        care, began_ms = self.step.care, self.state.stay_began_ms
         return care.since(began_ms) if began_ms and care is not NO_CARE else care
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
-from alerts.episode import Evidence, Grounds
+from alerts.episode import LAPSE_HOURS, Evidence, Grounds
 from alerts.record import ClearReason, HoldReason, Source
 from alerts.screen import Finding, borderline, screen, still_failing
 from chart.clock import HOUR_MS, MINUTE_MS
@@ -24,13 +24,14 @@ _ADMISSION_SILENCE_HOURS = 6  # after a shorter one, an admission is the same st
 # is likelier to be true, in a patient who is known to be ill.
 _PATIENCE_MS = 75 * MINUTE_MS
 _PATIENCE_WHEN_ILL_MS = 20 * MINUTE_MS
+_LAPSE_MS = LAPSE_HOURS * HOUR_MS
 _RECENT_MS = 12 * HOUR_MS  # covers what `borderline` and `lone_leap` read
 
 
 def decide(moment: Moment) -> None:
     state, bar = moment.state, moment.step.situation.bar
     if moment.step.beginning and _is_another_stay(moment):
-        state.episode.stay_began_ms = moment.step.time_ms
+        state.stay_began_ms = moment.step.time_ms
     if state.clock_ms < state.decided_until_ms:
         state.episode.open &= bar != "merged"
     elif bar in ("discharged", "cancelled", "merged"):
@@ -88,13 +89,17 @@ def withdraw(moment: Moment) -> None:
         episode.take_back(_finding_of(moment.past(before=True), rules), step.finding)
     grounds = {*filter(None, (episode.raised_on, episode.last_met))}
     grounds = grounds or {Grounds(paged_ms, step.situation.ward, rules.setting)}
-    if moment.evidence.meets(moment.policy):
+    # What is left may be the readings of an earlier illness, which bear nothing out.
+    if moment.evidence.meets(moment.policy) and moment.evidence.time_ms >= paged_ms - _LAPSE_MS:
         return
 
     def is_supported(before: bool) -> bool:
         for time_ms, ward, setting in grounds:
             past, then = moment.past(before, time_ms), step.situation.book.rules(ward, setting)
-            if _finding_of(past, then) or moment.risk_of(past, then) >= then.scale.policy.upper:
+            if _finding_of(past, then) and (past.newest_ms or 0) >= time_ms - _LAPSE_MS:
+                return True
+            is_current = (past.newest_of(then.scale.inputs) or 0) >= time_ms - _LAPSE_MS
+            if is_current and moment.risk_of(past, then) >= then.scale.policy.upper:
                 return True
         return False
 
@@ -134,13 +139,12 @@ def silence(moment: Moment) -> None:
 
 def page(moment: Moment) -> None:
     episode, evidence, policy = moment.state.episode, moment.evidence, moment.policy
-    source, is_met = episode.reason_to_page(evidence, policy), evidence.meets(policy)
-    held = None
-    if source or (episode.held and is_met):
+    source, held = episode.reason_to_page(evidence, policy), None
+    if source or _is_owed(moment):
         held, finding = hold_of(moment)
         if held is None and finding is not evidence.finding:
             source, evidence = "screen", evidence._replace(finding=finding)
-        elif held is None and source is None:  # what was held back is owed now
+        elif held is None and source is None:
             source = "screen" if finding else "model"
     if source is None:
         episode.held = held or episode.held
@@ -151,8 +155,13 @@ def page(moment: Moment) -> None:
         _send_page(moment, source, evidence, held)
     if episode.is_being_paged(evidence):
         episode.borderline = borderline(moment.chart(_RECENT_MS))
-    if is_met:
+    if evidence.meets(policy):
         episode.last_met = moment.grounds
+
+
+def _is_owed(moment: Moment) -> bool:
+    """Whether a page that was held back goes out as soon as nothing holds it."""
+    return moment.state.episode.held is not None and moment.evidence.meets(moment.policy)
 
 
 def _send_page(moment: Moment, source: Source, evidence: Evidence, held: HoldReason | None) -> None:

@@ -205,6 +205,13 @@ class TestWithdrawal:
         assert [alert.reason or alert.kind for alert in alerts] == ["raised", "retracted", "raised"]
         assert "retracted or corrected" in alerts[1].summary
 
+    @pytest.mark.parametrize("later", [30, 240])
+    @pytest.mark.parametrize("earlier", [HOT, SHOCK])
+    def test_the_readings_of_an_earlier_illness_do_not_bear_it_out(self, earlier, later):
+        messages = [vitals("A", 0, earlier), vitals("A", later, FEBRILE)]
+        ends = story([*messages, amend(later, "retracted", **FEBRILE)])[2:]
+        assert [kind for kind, _ in ends] == ["raised", "retracted"]
+
     def test_it_stays_if_later_readings_bore_it_out(self):
         messages = [*sets([0, 1], self.FEVER), vitals("A", 2, WELL), amend(0, "retracted", Temp=39)]
         assert story(messages) == [("raised", 0)]

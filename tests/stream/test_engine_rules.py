@@ -15,7 +15,7 @@ from alerts.episode import Episode
 from chart import chart
 from chart.clock import HOUR_MS, to_ms
 from chart.events import NotSepsisEvent
-from stream.engine import stages
+from stream.engine import holds, stages
 from stream.engine.encounter import EncounterState
 from stream.store.memory import MemoryStore
 from stream.worker.processor import BatchProcessor
@@ -24,7 +24,7 @@ from tests.support.patients import WELL, as_event, movement, ms, vitals
 from tests.support.scripted import scripted_engine, scripted_risk
 
 STORIES, STEPS = 250, 40
-SITE = {"wards": {"MICU": {"setting": "icu"}}}
+SITE = {"wards": {"MICU": {"setting": "icu"}, "PACU": {"silent": True}}}
 
 # In rising order. Each is a whole set, so that the newest one says all about the patient.
 HOT = WELL | {"HR": 118, "Temp": 39.2, "Resp": 24, "Lactate": 1}
@@ -34,6 +34,13 @@ PICTURES = {
     "hot": HOT,
     "failing": HOT | {"Lactate": 3},
     "shock": HOT | {"Lactate": 5, "SBP": 78, "DBP": 42},
+}
+CARE = {
+    "culture": {"BloodCulture": 1},
+    "antibiotic": {"Antibiotic": 1},
+    "both": {"BloodCulture": 1, "Antibiotic": 1},
+    "comfort": {"ComfortCare": 1},
+    "full": {"ComfortCare": 0},
 }
 RANK = {name: rank for rank, name in enumerate(PICTURES)}
 
@@ -51,6 +58,21 @@ class Record:
     worst: int = 0  # the worst picture that the clinicians may have been told of
     dismissed: tuple[float, str] | None = None
     is_new_stay: bool = False
+    care: dict[float, str] = field(default_factory=dict)  # by the hour at which it was given
+    stay_began: float = 0
+    held: object = None  # the newest decision, if it was held back and its episode is open
+
+    def last(self, *kinds):
+        hours = (h for h, kind in self.care.items() if kind in kinds and h >= self.stay_began)
+        return max(hours, default=None)
+
+    @property
+    def is_silenced(self):
+        return self.ward == "PACU" or self.care.get(self.last("comfort", "full")) == "comfort"
+
+    def is_treated(self, now):
+        hours = self.last("culture", "both"), self.last("antibiotic", "both")
+        return all(hour is not None and ms(now) - ms(hour) <= 6 * HOUR_MS for hour in hours)
 
     @property
     def setting(self):
@@ -83,6 +105,7 @@ class Story:
             self.now += self.random.choice([0.75, 1, 1, 2, 3, 5])
             record = self.random.choice(self.records[:1] * 3 + self.records)
             self.random.choices(acts, weights)[0](self, record)
+            self.check("silence", not (record.is_silenced and record.page))
         return self
 
     def check(self, rule, holds):
@@ -90,14 +113,17 @@ class Story:
             self.broken.add(rule)
 
     def send(self, record, message):
-        """Returns the alerts that it caused, once the rules that always hold are checked."""
+        """Returns the alerts that it had published, once the rules that always hold are checked."""
         event = as_event(message | {"received": self.now} if type(message) is dict else message)
         self.events.append(deepcopy(event))
         alerts = self.engine.process([event], self.encounters).alerts
         self.alerts += alerts
         for alert in alerts:
             self.check("received", to_ms(alert.time) <= ms(self.now))
-            if alert.kind != "cleared":
+            record.held = alert if alert.held and alert.kind != "cleared" else None
+            if alert.held:
+                self.check_held(record, alert)
+            elif alert.kind != "cleared":
                 self.check_page(record, alert)
                 record.page, record.dismissed = alert, None
             elif alert.reason != "merged":
@@ -109,10 +135,21 @@ class Story:
                     record.worst = 0
         if record.page and record.sets:
             record.worst = max(record.worst, RANK[record.sets[record.newest]])
-        return alerts
+        return [alert for alert in alerts if not alert.held]
+
+    def check_held(self, record, alert):
+        if alert.kind == "cleared":
+            self.check("order", record.page is None or alert.reason == "merged")
+        elif not record.is_silenced:
+            self.check("treatment", record.is_treated(self.now) and alert.held == "treated")
+
+    def is_held(self, record, picture):
+        return record.is_silenced or (record.is_treated(self.now) and picture != "shock")
 
     def check_page(self, record, page):
         self.check("order", record.active and (page.kind == "raised") == (record.page is None))
+        self.check("silence", not record.is_silenced)
+        self.check("treatment", page.level == "shock" or not record.is_treated(self.now))
         self.check("place", (page.ward, page.setting) == (record.ward, record.setting))
         self.check("evidence", to_ms(page.time) in map(ms, record.sets))
         is_old = ms(self.now) - to_ms(page.time) >= HOUR_MS
@@ -144,8 +181,11 @@ class Story:
         values = PICTURES[picture]
         risk = scripted_risk(values["HR"], values["Temp"], record.setting)
         self.check("received", self.state(record).risk == pytest.approx(risk))
-        if not record.active:
+        if not record.active or self.is_held(record, picture):
+            record.is_new_stay, record.dismissed = False, None
             return
+        if before.held and not record.is_low(picture):
+            self.check("owed", paged)
         least = RANK["shock" if record.setting == "icu" else "failing"]
         if RANK[picture] >= least and RANK[picture] > before.worst:
             self.check("worse", paged)
@@ -198,10 +238,26 @@ class Story:
         self.check("evidence", self.state(record).measured_ms == newest_ms)
 
     def transfer(self, record):
-        record.ward, record.dismissed = self.random.choice(["4B", "7", "MICU"]), None
-        was_open = record.page is not None
+        record.ward, record.dismissed = self.random.choice(["4B", "7", "MICU", "PACU"]), None
+        was_open, before = record.page and not (record.held or record.is_silenced), replace(record)
         alerts = self.send(record, movement(record.name, self.now, "update", ward=record.ward))
         self.check("transfer", not (was_open and alerts))
+        self.check_owed_at_once(before, alerts)
+
+    def give_care(self, record):
+        kind = self.random.choices(list(CARE), [1, 1, 3, 1, 3])[0]
+        record.care = record.care | {self.now: kind}
+        before = replace(record)
+        self.check_owed_at_once(
+            before, self.send(record, vitals(record.name, self.now, CARE[kind]))
+        )
+
+    def check_owed_at_once(self, record, alerts):
+        """A move or an order may have ended a hold, and the newest set may still be current."""
+        picture = record.sets.get(record.newest, "well")
+        is_ill = not record.is_low(picture) and self.now - record.newest <= 4
+        if record.held and is_ill and not self.is_held(record, picture):
+            self.check("owed", any(alert.kind != "cleared" for alert in alerts))
 
     def retract(self, record):
         for hour in sorted(record.sets, reverse=True)[: self.random.choice([1, 2, 5])]:
@@ -220,6 +276,7 @@ class Story:
         action, away = self.random.choice([("reopen", 0.25), ("admit", 5), ("admit", 90)])
         self.now += away
         record.active, record.worst, record.dismissed = True, 0, None
+        record.stay_began = self.now if action == "admit" else record.stay_began
         alerts = self.send(record, movement(record.name, self.now, action))
         self.check("received", self.state(record).status == "active")
         if action == "admit":
@@ -227,6 +284,7 @@ class Story:
             record.is_new_stay = True
 
     def change_patient(self, record):
+        record.stay_began = self.now
         self.send(record, movement(record.name, self.now, "update", patient_id=f"P{self.now}"))
         self.check("lapse", record.page is None)
         record.is_new_stay, record.worst, record.dismissed = True, 0, None
@@ -250,6 +308,9 @@ class Story:
         newest = max(record.newest or 0, other.newest or 0)
         pages = [(one.page, newest - (one.newest or 0)) for one in (record, other) if one.page]
         record.sets, record.stamps = record.sets | other.sets, record.stamps | other.stamps
+        record.care = record.care | other.care
+        record.stay_began = max(record.stay_began, other.stay_began)
+        is_plain = not (record.held or other.held or record.is_silenced or other.is_silenced)
         record.worst, record.dismissed = max(record.worst, other.worst), None
         record.page, record.is_new_stay = record.page or other.page, False
         alerts = self.send(record, movement(other.name, self.now, "merge", into=record.name))
@@ -257,6 +318,9 @@ class Story:
         kept = [page for page, _ in pages if page.episode_id not in ended]
         state = self.state(record)
         self.check("merge", state.measured_ms == (ms(newest) if record.sets else None))
+        if not is_plain:
+            record.page = next((p for p in self.pages_of(state) if state.episode.is_alerting), None)
+            return
         self.check("merge", len(kept) == min(len(pages), 1))
         if kept and all(alert.reason == "merged" for alert in alerts):
             record.page = kept[0]
@@ -264,6 +328,10 @@ class Story:
             self.check("merge", state.page_sequence == kept[0].sequence)
             if not record.retracted and any(p.level == "shock" and age <= 24 for p, age in pages):
                 self.check("merge", state.episode.level == "shock")
+
+    def pages_of(self, state):
+        own = (alert for alert in reversed(self.alerts) if alert.episode_id == state.episode_id)
+        return (alert for alert in own if not alert.held)
 
     ACTS = {  # noqa: RUF012
         observe: 14,
@@ -274,6 +342,7 @@ class Story:
         send_a_backlog: 1,
         send_no_evidence: 3,
         transfer: 2,
+        give_care: 3,
         retract: 2,
         discharge_and_return: 1,
         change_patient: 0.5,
@@ -291,6 +360,8 @@ def test_every_rule_holds_after_every_step(stories):
     assert {seed: story.broken for seed, story in enumerate(stories) if story.broken} == {}
     ends = {alert.reason for story in stories for alert in story.alerts}
     assert ends >= {"recovered", "discharged", "merged", "retracted", "lapsed", "not_sepsis"}
+    held = {alert.held for story in stories for alert in story.alerts}
+    assert held == {None, "treated", "comfort_care", "silent_ward"}
 
 
 @pytest.mark.parametrize("batch", [3, 1000])
@@ -319,6 +390,9 @@ SABOTAGE = {
     "place": (EncounterState, "_note_place", lambda state, *_: setattr(state, "ward", "4B")),
     "transfer": without("STAGES", stages.change_scale),
     "answer": without("STAGES", stages.dismiss),
+    "treatment": (holds, "_is_treated", lambda _: False),
+    "silence": without("STAGES", stages.silence),
+    "owed": (stages, "_is_owed", lambda *_: False),
 }
 
 
