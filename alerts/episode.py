@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from alerts.isolated import discount
 from alerts.policy import Policy
 from alerts.record import Alert, HoldReason, ScreenLevel, Source
 from alerts.screen import Finding
@@ -34,9 +35,13 @@ class Evidence(NamedTuple):
     risk_ms: int | None  # of the newest reading behind the risk; None if it is not to page
     finding: Finding | None
     vitals_ms: int | None  # if the event brought the newest pulse, pressure or breathing rate
+    isolated: bool = False  # the risk rests on an isolated sign
+
+    def reaches(self, policy: Policy) -> bool:
+        return (discount(self.risk) if self.isolated else self.risk) >= policy.upper
 
     def meets(self, policy: Policy) -> bool:
-        return self.finding is not None or self.risk >= policy.upper
+        return self.finding is not None or self.reaches(policy)
 
 
 class Grounds(NamedTuple):
@@ -107,7 +112,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         is_new = not self.is_known(evidence.time_ms, policy)
         if evidence.finding and (is_new or self._is_worse(evidence.finding)):
             return "screen"
-        if evidence.risk_ms is None or evidence.risk < policy.upper:
+        if evidence.risk_ms is None or not evidence.reaches(policy):
             return None
         is_news = is_new or self._has_climbed(evidence.risk_ms, evidence.risk, policy)
         return "model" if is_news else None

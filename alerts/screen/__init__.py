@@ -8,11 +8,12 @@ from alerts.screen.levels import (
     shock_given_infection,
     still_failing,
 )
-from alerts.screen.organs import Criterion, Organ, borderline
+from alerts.screen.organs import Baselines, Criterion, Organ, borderline
 
 __all__ = [
     "LEVELS_BY_SETTING",
     "LOOK_BACK_MS",
+    "Baselines",
     "Criterion",
     "Finding",
     "Organ",

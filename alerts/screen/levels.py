@@ -18,6 +18,7 @@ from alerts.screen.organs import (
     SOFT_PRESSURE,
     TESTS,
     WINDOW_MS,
+    Baselines,
     Criterion,
     Organ,
     abnormal,
@@ -81,11 +82,16 @@ class Finding(NamedTuple):
 
 
 def screen(
-    timeline: Timeline, setting: CareSetting, levels: Collection[ScreenLevel], late: bool = False
+    timeline: Timeline,
+    setting: CareSetting,
+    levels: Collection[ScreenLevel],
+    late: bool = False,
+    baselines: Baselines | None = None,
 ) -> Finding | None:
     """The highest of `levels` that the chart meets at its newest time.
 
     If a result may have come `late`, tests are also put with the signs of their own time.
+    `baselines` may be kept between calls to save work, and must be emptied when the past changes.
     """
     # This runs for every event, so the common answers come from a look at the values alone.
     values, shock_only = timeline.latest_values, "sepsis" not in levels
@@ -113,11 +119,11 @@ def screen(
             and may_be_failing(values)
         )
     failing, signs = (
-        _failing_with_signs(timeline, setting, shock_only, late) if is_suspect else _NONE
+        _failing_with_signs(timeline, setting, shock_only, late, baselines) if is_suspect else _NONE
     )
     if not failing:
         may_be_nearing = not shock_only and values[SBP] <= SOFT_PRESSURE.limit and setting != "icu"
-        return _nearing_shock(timeline) if may_be_nearing else None
+        return _nearing_shock(timeline, baselines) if may_be_nearing else None
     is_shock = "shock" in levels and _is_shock(
         timeline, setting, failing, _is_infected(signs, setting)
     )
@@ -168,7 +174,11 @@ def still_failing(
 
 
 def _failing_with_signs(
-    timeline: Timeline, setting: CareSetting, shock_only: bool, late: bool
+    timeline: Timeline,
+    setting: CareSetting,
+    shock_only: bool,
+    late: bool,
+    baselines: Baselines | None,
 ) -> tuple[dict[Organ, Criterion], list[Reading]]:
     """The newly failing organs that go with signs of inflammation, and those signs."""
     now_ms = timeline.newest_ms or 0
@@ -193,7 +203,7 @@ def _failing_with_signs(
         is_inflamed = _is_inflamed(signs) or any(
             reading.time_ms >= since_ms
             and _needs_no_other_sign(reading, signs[0])
-            and if_new(timeline, rule, reading)
+            and if_new(timeline, rule, reading, baselines)
             for rule, reading in (suspects if signs else ())
         )
     failing: dict[Organ, Criterion] = {}
@@ -206,7 +216,7 @@ def _failing_with_signs(
             its_signs = _signs(timeline, min(now_ms, reading.time_ms + _AROUND_DRAW_MS))
             if not _is_inflamed(its_signs):
                 continue
-        if met := if_new(timeline, rule, reading):
+        if met := if_new(timeline, rule, reading, baselines):
             cited = signs if is_inflamed else its_signs
             # The first rule of an organ is the one that a nurse would quote.
             first = failing.setdefault(rule.organ, met)
@@ -237,15 +247,16 @@ def _needs_no_other_sign(failing: Reading, sign: Reading) -> bool:
     return sign.variable == HR and sign.value >= _SHOCKED_PULSE and failing.variable == SBP
 
 
-def _nearing_shock(timeline: Timeline) -> Finding | None:
+def _nearing_shock(timeline: Timeline, baselines: Baselines | None) -> Finding | None:
     """Two points of qSOFA, with a pulse above the pressure: the young keep theirs up until late."""
     values, now_ms = timeline.latest_values, timeline.newest_ms or 0
     if not (values[RESP] >= _QSOFA_BREATHS and values[HR] > max(values[SBP], _SHOCKED_PULSE)):
         return None
-    pressure, signs = timeline.latest(SBP, now_ms - WINDOW_MS), _signs(timeline, now_ms)
-    if pressure is None or not {HR, RESP} <= {sign.variable for sign in signs}:
+    pressure = timeline.latest(SBP, now_ms - WINDOW_MS)
+    if pressure is None or not if_new(timeline, SOFT_PRESSURE, pressure, baselines):
         return None
-    if not if_new(timeline, SOFT_PRESSURE, pressure):
+    signs = _signs(timeline, now_ms)
+    if not {HR, RESP} <= {sign.variable for sign in signs}:
         return None
     return Finding("sepsis", tuple(map(Criterion, (pressure, *signs))))
 

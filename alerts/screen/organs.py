@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS
@@ -24,7 +25,7 @@ _LOW_SBP, _LOW_MAP = 90, 65
 _SETTLED_MS = 12 * HOUR_MS
 # A bedside baseline is the median of the values in force this long ago. Sampling, not averaging,
 # costs the same for a monitor as for a nurse's rounds.
-_SAMPLED_AGO_MS = [hours * HOUR_MS for hours in (12, 16, 20, 24, 36, 48)]
+_SAMPLED_HOURS_AGO = (12, 16, 20, 24, 36, 48)
 _TEST_BASELINE_MS = 7 * DAY_MS
 _TEST_BASELINE_RESULTS = 40
 _TEST_CHANGE = 1.5  # times the best earlier result
@@ -94,9 +95,32 @@ TESTS = (
     _rule("liver", "Bilirubin_total", limit=2, step=6),
     _rule("platelets", "Platelets", limit=100, step=-60),
 )
-# Between what values each rule is certainly not met. An unmeasured value, NaN, is beyond neither.
-_UPPER_LIMITS = [(r.variable, r.limit + r.slack) for r in BEDSIDE + TESTS if r.step > 0]
-_LOWER_LIMITS = [(r.variable, r.limit - r.slack) for r in BEDSIDE + TESTS if r.step < 0]
+
+# The variables with the limit that a bad value is at or above, and those with one to be below.
+_Limits = tuple[list[tuple[int, float]], list[tuple[int, float]]]
+# A bedside value's usual severity, and the reading that stands for it if one was charted.
+_Usual = tuple[float, Reading | None]
+# What a chart's baselines were found to be, and in which hour. It is void once the past changes.
+Baselines = dict[Rule, tuple[int, _Usual | None]]
+
+
+def split_limits(rules: Sequence[Rule]) -> _Limits:
+    upper = [(rule.variable, rule.limit + rule.slack) for rule in rules if rule.step > 0]
+    return upper, [(rule.variable, rule.limit - rule.slack) for rule in rules if rule.step < 0]
+
+
+def reaches_limit(values: Sequence[float], limits: _Limits) -> bool:
+    """A quick look at the latest values, however old. One that is missing reaches no limit."""
+    for variable, limit in limits[0]:
+        if values[variable] >= limit:
+            return True
+    for variable, limit in limits[1]:  # noqa: SIM110 (a generator takes twice as long)
+        if values[variable] <= limit:
+            return True
+    return False
+
+
+_ALL_LIMITS = split_limits(BEDSIDE + TESTS)
 
 
 def abnormal(
@@ -121,14 +145,18 @@ def abnormal(
     return found
 
 
-def if_new(timeline: Timeline, rule: Rule, reading: Reading) -> Criterion | None:
+def if_new(
+    timeline: Timeline, rule: Rule, reading: Reading, baselines: Baselines | None = None
+) -> Criterion | None:
     """The criterion that an abnormal reading meets, unless it is usual for this patient."""
     if rule.organ == "lactate":  # nobody's is high for good
         is_new, baseline = True, None
     elif rule in TESTS:
         is_new, baseline = _against_earlier_results(timeline, rule, reading)
     else:
-        is_new, baseline = _against_usual(timeline, rule, reading)
+        is_new, baseline = _against_usual(
+            timeline, rule, reading, {} if baselines is None else baselines
+        )
     if not is_new:
         return None
     severity = rule.severity(reading.value)
@@ -152,14 +180,7 @@ def borderline(timeline: Timeline) -> dict[str, float]:
 
 
 def may_be_failing(values: Sequence[float]) -> bool:
-    """A quick look at the latest values, however old."""
-    for variable, limit in _UPPER_LIMITS:
-        if values[variable] >= limit:
-            return True
-    for variable, limit in _LOWER_LIMITS:
-        if values[variable] <= limit:
-            return True
-    return _may_be_low_mean(values)
+    return reaches_limit(values, _ALL_LIMITS) or _may_be_low_mean(values)
 
 
 def may_be_low_pressure(values: Sequence[float]) -> bool:
@@ -194,7 +215,8 @@ def _latest(
 
 def _is_back_on_air(timeline: Timeline, given: Reading) -> bool:
     """Oxygen is charted in three ways, and the newest of them decides."""
-    if given.time_ms == timeline.newest_ms:
+    values = timeline.latest_values
+    if given.time_ms == timeline.newest_ms or not any(values[v] <= air for v, air in _AIR.items()):
         return False
     since_ms = given.time_ms + 1
     later = (timeline.latest(v, since_ms) for v in _AIR if timeline.has_since(v, since_ms))
@@ -202,25 +224,33 @@ def _is_back_on_air(timeline: Timeline, given: Reading) -> bool:
     return newest is not None and newest.value <= _AIR[newest.variable]
 
 
-def _against_usual(timeline: Timeline, rule: Rule, now: Reading) -> tuple[bool, Reading | None]:
-    variable, samples = rule.variable, []
-    began_ms = timeline.oldest_hour * HOUR_MS
-    for ago_ms in _SAMPLED_AGO_MS:
-        if (then_ms := now.time_ms - ago_ms) < began_ms:
+def _against_usual(
+    timeline: Timeline, rule: Rule, now: Reading, baselines: Baselines
+) -> tuple[bool, Reading | None]:
+    hour, known = now.time_ms // HOUR_MS, baselines.get(rule)
+    if known is None or known[0] != hour:
+        known = baselines[rule] = hour, _usual(timeline, rule, hour)
+    if known[1] is None:
+        return True, None
+    usual, baseline = known[1]
+    change = round((rule.severity(now.value) - usual) * abs(rule.step), 3)
+    return change >= rule.margin or (rule.is_score and usual <= 0), baseline
+
+
+def _usual(timeline: Timeline, rule: Rule, hour: int) -> _Usual | None:
+    variable, samples = rule.variable, list[_Usual]()
+    for hours_ago in _SAMPLED_HOURS_AGO:
+        if hour - hours_ago < timeline.oldest_hour:
             break
+        then_ms = (hour - hours_ago + 1) * HOUR_MS - 1
         if sample := _latest(timeline, variable, then_ms - DAY_MS, then_ms):
-            samples.append((rule.severity(sample.value), True, sample))
+            samples.append((rule.severity(sample.value), sample))
         elif variable in _AIR and timeline.latest(HR, then_ms - DAY_MS, then_ms):
             # Oxygen is often charted only while it is given, and not always in the same way.
             others = filter(None, (timeline.latest(v, then_ms - DAY_MS, then_ms) for v in _AIR))
             given = any(other.value > _AIR[other.variable] for other in others)
-            samples.append((_LOW_FLOW_SEVERITY if given else 0, False, now))
-    if not samples:
-        return True, None
-    usual, was_charted, baseline = sorted(samples)[(len(samples) - 1) // 2]
-    change = round((rule.severity(now.value) - usual) * abs(rule.step), 3)
-    is_new = change >= rule.margin or (rule.is_score and usual <= 0)
-    return is_new, baseline if was_charted else None
+            samples.append((_LOW_FLOW_SEVERITY if given else 0, None))
+    return sorted(samples, key=itemgetter(0))[(len(samples) - 1) // 2] if samples else None
 
 
 def _against_earlier_results(

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from alerts.care import Care, read_care
+from alerts.isolated import has_isolated_sign
 from alerts.screen import Finding, screen
 from chart.events import AdtEvent, Measurements
 from chart.variables import CARE_IDS
@@ -41,6 +42,7 @@ class Step(Struct, gc=False):
     rescored: bool  # it changed something that the risk depends on
     measured_ms: int | None  # the newest reading that the model reads, if it was rescored
     finding: Finding | None
+    isolated: bool  # the risk rests on an isolated sign at most
     care: Care
 
 
@@ -116,6 +118,8 @@ class Charting:
                 measured_ms = timeline.newest_of(inputs)
             if late and time_ms < encounter.chart.horizon_ms:
                 rerun_ms = None
+        if late or type(event) is MergeEvent:
+            encounter.baselines.clear()
         if encounter.care is None:
             encounter.care = read_care(timeline)
 
@@ -150,7 +154,8 @@ class Charting:
             queued,
             rescored,
             measured_ms,
-            screen(timeline, rules.setting, rules.levels, late),
+            screen(timeline, rules.setting, rules.levels, late, encounter.baselines),
+            rules.setting != "icu" and has_isolated_sign(timeline, encounter.baselines),
             encounter.care,
         )
 

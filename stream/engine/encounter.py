@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from alerts.care import Care
 from alerts.episode import LAPSE_HOURS, Episode
 from alerts.record import Alert, ClearReason
+from alerts.screen import Baselines
 from alerts.site import fold_ward
 from chart.chart import Chart
 from chart.clock import HOUR_MS, to_ms
@@ -77,6 +78,7 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     stay_began_ms: int = 0  # care before then was given in another stay, or to another patient
     score: float | None = None  # what the scorer last gave; `risk` is what may be shown
     measured_ms: int | None = None  # the newest reading behind the score
+    isolated: bool = False  # if the score is over the threshold: it rests on an isolated sign
     episode: Episode = field(default_factory=Episode)
     episode_id: str = ""
     alert_count: int = 0
@@ -254,7 +256,7 @@ class Situation(Struct, frozen=True, gc=False):
 
 
 class Encounter:
-    __slots__ = ("care", "chart", "situation", "state")
+    __slots__ = ("baselines", "care", "chart", "situation", "state")
 
     def __init__(
         self,
@@ -266,6 +268,7 @@ class Encounter:
         self.chart = Chart(condensed=True)
         self.situation: Situation | None = None  # worked out from the state when it is needed
         self.care: Care | None = None  # likewise, from the chart
+        self.baselines: Baselines = {}
         for event in history:
             self.add_to_chart(event, others)
             self.chart.timeline.settle()

@@ -28,11 +28,12 @@ EXPLAINED_MS = 72 * HOUR_MS
 
 @dataclass
 class BatchResult:
-    """The first five lists have an item for each event, and one more for each merge."""
+    """The first six lists have an item for each event, and one more for each merge."""
 
     history: list[HistoryEvent] = field(default_factory=list)  # under the encounter reached
     settings: list[CareSetting] = field(default_factory=list)
     findings: list[Finding | None] = field(default_factory=list)  # the screen's
+    isolated: list[bool] = field(default_factory=list)  # the risk pages only once discounted
     risks: list[float | None] = field(default_factory=list)
     alerting: list[bool] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
@@ -70,6 +71,7 @@ class Engine:
             history=[step.event for step in steps],
             settings=[step.situation.rules.setting for step in steps],
             findings=[step.finding for step in steps],
+            isolated=[step.isolated for step in steps],
         )
         decided: list[tuple[Alert, Moment]] = []
         for step in steps:

@@ -13,7 +13,7 @@ from chart.timeline import Timeline
 from chart.variables import BY_NAME, CARE_IDS
 from model.interface import Scorer
 from stream.engine.charting import Step
-from stream.engine.encounter import HistoryEvent
+from stream.engine.encounter import EncounterState
 from stream.engine.rules import Rules
 
 # A temperature or a saturation alone is too little to show that a patient is better.
@@ -57,9 +57,10 @@ class Moment:
         self.evidence = Evidence(
             max(time_ms, finding.time_ms) if finding else time_ms,
             state.score or 0,
-            measured_ms if step.rescored or state.episode.held or _is_care(event) else None,
+            measured_ms if step.rescored or _may_free_risk(step, state) else None,
             finding,
             state.vitals_ms if brought_vitals else None,
+            step.isolated,
         )
 
     @property
@@ -151,6 +152,8 @@ class Moment:
         return alert
 
 
-def _is_care(event: HistoryEvent) -> bool:
-    """Like a move, it can begin or end a hold, and so make a standing risk page."""
-    return type(event) is Measurements and not CARE_IDS.isdisjoint(event.variables)
+def _may_free_risk(step: Step, state: EncounterState) -> bool:
+    """Whether an event that the model does not read may yet make the standing risk page."""
+    if state.episode.held or (state.isolated and not step.isolated):
+        return True
+    return type(step.event) is Measurements and not CARE_IDS.isdisjoint(step.event.variables)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
 from alerts.episode import LAPSE_HOURS, Evidence, Grounds
+from alerts.isolated import discount, has_isolated_sign
 from alerts.record import ClearReason, HoldReason, Source
 from alerts.screen import Finding, borderline, screen, still_failing
 from chart.clock import HOUR_MS, MINUTE_MS
@@ -30,6 +31,7 @@ _RECENT_MS = 12 * HOUR_MS  # covers what `borderline` and `lone_leap` read
 
 def decide(moment: Moment) -> None:
     state, bar = moment.state, moment.step.situation.bar
+    state.isolated = moment.step.isolated
     if moment.step.beginning and _is_another_stay(moment):
         state.stay_began_ms = moment.step.time_ms
     if state.clock_ms < state.decided_until_ms:
@@ -99,7 +101,7 @@ def withdraw(moment: Moment) -> None:
             if _finding_of(past, then) and (past.newest_ms or 0) >= time_ms - _LAPSE_MS:
                 return True
             is_current = (past.newest_of(then.scale.inputs) or 0) >= time_ms - _LAPSE_MS
-            if is_current and moment.risk_of(past, then) >= then.scale.policy.upper:
+            if is_current and _risk_reaches(moment, past, then):
                 return True
         return False
 
@@ -220,6 +222,13 @@ def _is_another_stay(moment: Moment) -> bool:
 
 def _finding_of(past: Timeline, rules: Rules) -> Finding | None:
     return screen(past, rules.setting, rules.levels, late=True)
+
+
+def _risk_reaches(moment: Moment, past: Timeline, rules: Rules) -> bool:
+    risk = moment.risk_of(past, rules)
+    if rules.setting != "icu" and has_isolated_sign(past):
+        risk = discount(risk)
+    return risk >= rules.scale.policy.upper
 
 
 def _end(moment: Moment, reason: ClearReason, time_ms: int) -> None:

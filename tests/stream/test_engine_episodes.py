@@ -84,8 +84,46 @@ def test_much_higher_odds_page_after_the_wait_and_a_leap_in_them_at_once():
     higher = FEBRILE | {"HR": 126}
     messages = [vitals("A", 0, FEBRILE), *sets([1, 2, 3], higher)]
     assert story(messages) == [("raised", 0), ("escalated", 2)]
-    mild = WELL | {"HR": 112, "Temp": 37}
+    mild = WELL | {"HR": 106, "Temp": 37.3}
     assert story([vitals("A", 0, mild), vitals("A", 1, HOT)]) == [("raised", 0), ("escalated", 1)]
+
+
+class TestAnIsolatedSign:
+    FAST = WELL | {"HR": 118}  # 6% on a ward
+
+    def test_its_risk_pages_only_at_three_times_the_odds(self):
+        assert story(sets(range(9), self.FAST)) == []
+        assert state_of(sets([0], self.FAST)).isolated
+        assert story(sets([0], WELL | {"HR": 128, "Temp": 37})) == [("raised", 0)]
+
+    @pytest.mark.parametrize(
+        "other",
+        [
+            {"Temp": 37.3},
+            {"O2Sat": 94},
+            {"SBP": 100},
+            {"Resp": 30},
+            {"WBC": 13},
+            {"GCS": 14},
+            {"O2Flow": 2},
+            {"Lactate": 2.5},
+            {"Creatinine": 2},
+            {"Neutrophils": 1},
+        ],
+    )
+    def test_anything_else_that_is_abnormal_lets_it_page_at_once(self, other):
+        assert story([*sets([0], self.FAST), vitals("A", 2, other)])[0][0] == "raised"
+
+    def test_it_takes_a_current_temperature_to_speak_against_infection(self):
+        assert story([vitals("A", 0, WELL), vitals("A", 7, {"HR": 118})]) == [("raised", 7)]
+
+    @pytest.mark.parametrize(
+        ("usual", "now", "pages"), [(90, 86, False), (130, 86, True), (84, 78, True)]
+    )
+    def test_a_low_pressure_counts_if_it_has_fallen_or_is_extreme(self, usual, now, pages):
+        day = sets(range(0, 24, 4), WELL | {"SBP": usual, "DBP": 60})
+        messages = [*day, vitals("A", 24, WELL | {"HR": 90, "Temp": 37.2, "SBP": now, "DBP": 60})]
+        assert bool(story(messages, threshold=0.01)) == pages
 
 
 def test_one_set_is_one_page_however_it_is_cut_into_messages():

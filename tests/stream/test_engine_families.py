@@ -69,8 +69,8 @@ QUIET = {
     "naturally low pressure": ({"SBP": (88, 98), "HR": (58, 76)}, {}, {}),
     "steady dialysis values": ({}, {}, {"Creatinine": (6, 9), "BUN": (45, 80), "Hgb": (9, 11)}),
 }
-# Real emergency patients who are older and have these vital signs are septic often enough to be
-# paged for, and the model says so. Each is quiet up to these ages: there, and on a ward.
+# With a temperature of 37.3 C or more these are no isolated sign, and some older patients are paged
+# for. Each is wholly quiet up to these ages: in the emergency department, and on a ward.
 QUIET_UP_TO = {"anxiety": (35, 70), "naturally low pressure": (35, 60)}
 FALSE_READINGS = [
     {"HR": (160, 240)},
@@ -180,9 +180,10 @@ def test_a_patient_who_is_not_septic_is_not_paged_for(family, presentation):
 
 
 @pytest.mark.parametrize("family", QUIET_UP_TO)
-def test_on_a_ward_few_of_the_old_are_paged_for_either(family):
-    patients = [p for where in PRESENTATIONS[1:] for p in not_septic(family, where, (70, 90))]
-    assert len(needless(patients)) <= 0.15 * len(patients)
+@pytest.mark.parametrize("presentation", PRESENTATIONS)
+def test_few_of_the_old_are_paged_for_either(family, presentation):
+    patients = not_septic(family, presentation, (60, 90))
+    assert len(needless(patients)) <= len(patients) / 4
 
 
 @pytest.mark.parametrize("setting", ["emergency", "ward", "icu"])
