@@ -3,6 +3,7 @@
 from typing import get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from alerts.record import Source
 from chart.events import CareSetting
@@ -82,6 +83,7 @@ def timing(evaluation: Evaluation, resampler: Resampler) -> Figures:
             "as_labelled": "on_arrival" in evaluation.cohort.stays
             and not evaluation.cohort.definition,
             "septic_stays": on_arrival.sum(),
+            "alerted_early": (on_arrival & (alerted <= ON_ARRIVAL_HOURS)).sum(),
             **resampler.figure("caught_share", caught & on_arrival, on_arrival),
             **resampler.figure(
                 "alerted_early_share", on_arrival & (alerted <= ON_ARRIVAL_HOURS), on_arrival
@@ -89,6 +91,7 @@ def timing(evaluation: Evaluation, resampler: Resampler) -> Figures:
         },
         "later": {
             "septic_stays": later.sum(),
+            "caught": (caught & later).sum(),
             **resampler.figure("caught_share", caught & later, later),
             "median_lead_hours": median(evaluation.lead_hours[later]),
             "median_lead_hours_interval": resampler.median(
@@ -130,6 +133,7 @@ def sources(evaluation: Evaluation, resampler: Resampler) -> dict[str, Figures]:
     stay = evaluation.outcomes.stay[pages["event"].to_numpy()]
     is_first = np.diff(stay, prepend=-1) != 0
     alone = {"model": evaluation.reaching(evaluation.policies), "screen": evaluation.screened}
+    alone = {source: meets & evaluation.could_alert for source, meets in alone.items()}
     figures: dict[str, Figures] = {}
     for source in get_args(Source):
         own = (pages["source"] == source).to_numpy()
@@ -169,15 +173,27 @@ def settings(evaluation: Evaluation) -> dict[str, Figures]:
                 "events": rows.sum(),
                 "pages": rows[paging].sum(),
             }
+            if evaluation.labelled:
+                figures[setting] |= _paged_in(evaluation, rows, paging)
     return figures
+
+
+def _paged_in(evaluation: Evaluation, rows: Flags, paging: NDArray[np.int64]) -> Figures:
+    here = evaluation.in_time(rows) | rows[evaluation.cohort.first_events[:-1]]
+    paged = evaluation.in_time(rows & (np.bincount(paging, minlength=len(rows)) > 0))
+    septic = evaluation.septic
+    return {
+        "septic_stays": (here & septic).sum(),
+        "control_stays": (here & ~septic).sum(),
+        "caught": (paged & septic).sum(),
+        "controls_alerted": (paged & ~septic).sum(),
+    }
 
 
 def thresholds(evaluation: Evaluation) -> list[Figures]:
     """What both sources would have done with every threshold moved in proportion."""
     rows, outcomes, septic = [], evaluation.outcomes, evaluation.septic
     # Risks alone know nothing of holds and doubted readings, so they only say what would change.
-    meets = evaluation.reaching(evaluation.policies) | evaluation.screened
-    could_alert = evaluation.replayed.alerting | ~meets
     estimated = evaluation.pages_under(evaluation.policies).sum()
     sent_share = evaluation.pages.sum() / estimated if estimated else 1
     for factor in _THRESHOLD_FACTORS:
@@ -186,7 +202,9 @@ def thresholds(evaluation: Evaluation) -> list[Figures]:
         alerting, pages = evaluation.replayed.alerting, evaluation.pages.sum()
         if factor != 1:
             policies = [each.with_threshold(factor * each.upper) for each in evaluation.policies]
-            alerting = (evaluation.reaching(policies) | evaluation.screened) & could_alert
+            alerting = (
+                evaluation.reaching(policies) | evaluation.screened
+            ) & evaluation.could_alert
             pages = sent_share * evaluation.pages_under(policies).sum()
         first_hours = evaluation.first_hours(alerting)
         row = {
@@ -201,6 +219,7 @@ def thresholds(evaluation: Evaluation) -> list[Figures]:
             row |= {
                 "caught_share": ratio(caught, septic.sum()),
                 "controls_alerted_share": ratio(false, (~septic).sum()),
+                "alerted_in_time": caught + false,
                 "ppv": ratio(caught, caught + false),
                 "number_needed_to_evaluate": ratio(caught + false, caught),
             }

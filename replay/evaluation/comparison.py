@@ -24,14 +24,17 @@ def equal_burden(evaluation: Evaluation, resampler: Resampler) -> Figures:
             "curves": {},
             "cutoffs": [],
         }
-    # Settings have their own thresholds, so risks are compared as multiples of those.
-    margin = evaluation.risk / evaluation.per_event([each.upper for each in evaluation.policies])
+    margin = evaluation.margin
     own = outcomes.peaks(margin)
     curves, cutoffs = {MODEL: _curve(own[outcomes.cases], own[outcomes.controls])}, []
     for name, rival in evaluation.rivals.items():
         contest = _Contest(evaluation, rival, margin, resampler)
         if contest.cases.any() and contest.controls.any():
             curves[name] = _curve(contest.peaks[contest.cases], contest.peaks[contest.controls])
+            if name == "NEWS2":  # the curves are drawn together, so on the same stays
+                curves[MODEL] = _curve(
+                    contest.model[contest.cases], contest.model[contest.controls]
+                )
             nearest = contest.nearest_cutoff()
             cutoffs += [
                 {
@@ -44,7 +47,7 @@ def equal_burden(evaluation: Evaluation, resampler: Resampler) -> Figures:
             ]
     return {
         "cases": outcomes.cases.sum(),
-        "caught_at_10_percent": outcomes.caught(evaluation.risk),
+        "caught_at_10_percent": outcomes.caught(margin),
         "curves": curves,
         "cutoffs": cutoffs,
     }
@@ -69,15 +72,19 @@ class _Contest:
     """One score against the engine, on the stays and events that the score could judge."""
 
     def __init__(
-        self, evaluation: Evaluation, rival: Rival, margin: Floats, resampler: Resampler
+        self,
+        evaluation: Evaluation,
+        rival: Rival,
+        margin: NDArray[np.floating],
+        resampler: Resampler,
     ) -> None:
         outcomes, self._resampler = evaluation.outcomes, resampler
         self.peaks = outcomes.peaks(rival.peaks, rival.fair)
-        self._model = outcomes.peaks(margin, rival.fair)
+        self.model = outcomes.peaks(margin, rival.fair)
         self._screened = outcomes.peaks(evaluation.screened, rival.fair) > 0
         self._alerted = outcomes.peaks(evaluation.replayed.alerting, rival.fair) > 0
         # A case with no event before onset stays in, as one that neither could catch.
-        fair = np.isfinite(self._model) | ~np.isfinite(outcomes.peaks(margin))
+        fair = np.isfinite(self.model) | ~np.isfinite(outcomes.peaks(margin))
         self.cases, self.controls = outcomes.cases & fair, outcomes.controls & fair
 
     def nearest_cutoff(self) -> float:
@@ -93,10 +100,10 @@ class _Contest:
         cases, figure = self.cases, self._resampler.figure
         reached = self.peaks >= cutoff
         allowed = (reached & self.controls).sum()
-        model = self._within(self._model, allowed)
+        model = self._within(self.model, allowed)
         with_screen = (self._screened & self.controls).sum() <= allowed
         engine = (
-            self._within(np.where(self._screened, np.inf, self._model), allowed)
+            self._within(np.where(self._screened, np.inf, self.model), allowed)
             if with_screen
             else model
         )

@@ -125,6 +125,12 @@ class Evaluation:
         return np.nan_to_num(self.replayed.risk)
 
     @cached_property
+    def margin(self) -> NDArray[np.floating]:
+        """What ranks events. Settings have their own scales, so it is risk over threshold."""
+        uppers = self.per_event([policy.upper for policy in self.policies])
+        return self.risk if np.ptp(uppers) == 0 else np.asarray(self.risk / uppers)
+
+    @cached_property
     def rivals(self) -> dict[str, Rival]:
         known = self._has_vital_signs
         rivals = {
@@ -162,6 +168,11 @@ class Evaluation:
 
     def reaching(self, policies: Sequence[Policy]) -> Flags:
         return np.asarray(self.risk >= self.per_event([policy.upper for policy in policies]))
+
+    @cached_property
+    def could_alert(self) -> Flags:
+        """False where the criteria were met, but a hold or a doubtful reading kept a page back."""
+        return self.replayed.alerting | ~(self.reaching(self.policies) | self.screened)
 
     @cached_property
     def first_alert_hours(self) -> Floats:

@@ -1,6 +1,9 @@
 """report.html: one page that loads nothing and runs no script."""
 
+import re
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from chart.clock import HORIZON_HOURS
 from chart.scores import VALID_HOURS
@@ -18,6 +21,11 @@ from replay.evaluation.review import FEWEST_ALIKE, PROMPT_MINUTES
 from replay.report import charts, wording
 
 
+def _with_options(text: str) -> Markup:
+    """A browser would break a line between the two hyphens of an option."""
+    return Markup(re.sub(r"(?<= )--[a-z-]+", r"<code>\g<0></code>", str(escape(text))))
+
+
 def render(summary: Figures) -> str:
     environment = Environment(
         loader=PackageLoader("replay.report"),
@@ -25,6 +33,7 @@ def render(summary: Figures) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
     )
+    environment.filters["with_options"] = _with_options
     environment.globals |= {
         "say": wording,
         "charts": charts,

@@ -1,9 +1,9 @@
 """The summary's figures in words, for the terminal and the page alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from chart.clock import HORIZON_HOURS
-from cohort.labels.labelling import RULES
+from cohort.labels.labelling import ON_ARRIVAL_HOURS, RULES
 from model.measures import WINDOW_HOURS
 from replay.evaluation.evaluation import Figures
 from replay.evaluation.resampling import FEWEST_STAYS
@@ -105,15 +105,16 @@ def verdicts(summary: Figures) -> list[tuple[str, str]]:
     for row in summary.get("verdict", ()):
         name = row["score"].replace("Your ", "your ", 1)
         if row["result"] == "too_few":
-            behind = f"It takes {FEWEST_STAYS} septic stays and {FEWEST_STAYS} others that have it."
+            behind = f"It takes {FEWEST_STAYS} septic stays and {FEWEST_STAYS} others, all scored."
         else:
             low, high = (100 * end for end in row["gain_interval"])
             burden = percent(row["controls_alerted_share"])
             who = "the engine" if row["with_screen"] else "the model"
             behind = (
                 f"At {row['cutoff']:g} or more it alerts on {burden}"
-                f" of stays without sepsis, and catches {row['caught_share']:.0%} of septic"
-                f" ones{span}. Alerting on no more, {who} catches {row['engine_caught_share']:.0%}:"
+                f" of stays without sepsis, and catches {row['caught_share']:.0%} of"
+                f" {row['cases']:,} septic ones{span}. Alerting on no more, {who} catches"
+                f" {row['engine_caught_share']:.0%}:"
                 f" a difference of {100 * row['gain']:+.0f} points ({low:+.0f} to {high:+.0f})."
             )
             if not row["with_screen"]:
@@ -220,8 +221,27 @@ def opening(summary: Figures) -> list[str]:
         )
     elif septic:
         sentences.append("That is too few to measure a lead time.")
+    if summary["labelled"] and septic:
+        sentences += _of_kinds(summary)
     false = f", and alerts on {part(summary['controls_alerted'], controls, 'other stay')}"
     return [*sentences, f"The cost was {cost}{false if controls else ''}."]
+
+
+def _of_kinds(summary: Figures) -> Iterator[str]:
+    on_arrival, later = summary["on_arrival"], summary["later"]
+    if on_arrival["septic_stays"]:
+        yield (
+            f"Where sepsis was there on arrival, it alerted by hour {ON_ARRIVAL_HOURS} in"
+            f" {part(on_arrival['alerted_early'], on_arrival['septic_stays'])}. Where it began"
+            f" later, it alerted before onset in {part(later['caught'], later['septic_stays'])}."
+        )
+    shares = [
+        own["caught_share"]
+        for own in summary["definitions"].values()
+        if own["caught_share_interval"]
+    ]
+    if len(shares) > 1:
+        yield f"From one definition to another, it catches {min(shares):.0%} to {max(shares):.0%}."
 
 
 def has_durations(summary: Figures) -> bool:
@@ -252,7 +272,7 @@ def key_figures(summary: Figures) -> list[tuple[str, str, str]]:
     ]
     if not summary["outcome"]:
         alerted = row("Stays alerted", "stays_alerted_share", percent)
-        return [alerted, *by_source("stays_alerted_share"), *pages]
+        return _without_empty_parts([alerted, *by_source("stays_alerted_share"), *pages])
     onsets, by_stay = summary["labelled"], "" if summary["labelled"] else ", by stay"
     rows = [
         row(f"Septic stays caught{' before onset' * onsets}", "caught_share", percent),
@@ -295,4 +315,9 @@ def key_figures(summary: Figures) -> list[tuple[str, str, str]]:
             row("  AUROC", "auroc", fine, first),
             row("  AUROC of NEWS2", "news2_auroc", fine, first),
         ]
-    return rows
+    return _without_empty_parts(rows)
+
+
+def _without_empty_parts(rows: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """One "too few" says it for the rows that are indented under it."""
+    return [row for row in rows if not (row[0].startswith(" ") and row[1] == TOO_FEW)]
