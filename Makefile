@@ -3,7 +3,7 @@ export PYTHON
 BIN := .venv/bin
 SERVERS := java mvn redis-server ps
 
-.PHONY: demo test check benchmarks setup services services-down
+.PHONY: demo test test-quick test-lowest check benchmarks setup services services-down
 
 demo: .venv/.runtime
 	@$(BIN)/python -m stream.demo
@@ -12,6 +12,12 @@ test: export PATH := $(CURDIR)/$(BIN):$(PATH)
 test: setup
 	@scripts/require.sh $(SERVERS) promtool chromium
 	$(BIN)/pytest
+
+test-quick: setup
+	$(BIN)/pytest -m 'not slow'
+
+test-lowest: setup
+	scripts/lowest.sh -m 'not slow'
 
 check: setup
 	$(BIN)/ruff check .

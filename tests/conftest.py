@@ -18,6 +18,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    slow_fixtures = {"server_addresses", "own_kafka", "own_redis", "secured", "test_data"}
+    for item in items:
+        if slow_fixtures.intersection(item.fixturenames):
+            item.add_marker("slow")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """Where the data sets are given, a missing GPU is the only excuse for not running."""
