@@ -21,5 +21,5 @@ def read_cohort(path: Path, options: ReadOptions | None = None) -> Cohort:
     reader = Reader(options)
     cohort = reader.read(path)
     if options.definition or (cohort.outcome is None and can_label(cohort, "sepsis3")):
-        return label(cohort, options.definition or "sepsis3", reader.zone)
+        return label(cohort, options.definition or "sepsis3", reader.site())
     return cohort

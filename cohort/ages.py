@@ -33,7 +33,7 @@ def read_ages(cells: pl.Series) -> pl.Series:
 
 def read_births(cells: pl.Series) -> pl.Series:
     """Null for a date with a two-digit year, which could make a child of a patient of 100."""
-    texts = as_name(cells)
+    texts = as_name(cells).str.replace(r"^(\d{4})$", "${1}-07-01")  # a year alone
     texts = texts.set(~texts.str.contains(r"\d{4}") | texts.str.starts_with("1900-01-01"), None)
     # Which of day and month comes first moves an age by less than a year.
     day_first, month_first = (

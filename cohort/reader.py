@@ -19,6 +19,7 @@ from cohort.extract.description import read_description
 from cohort.extract.extract import Extract
 from cohort.history import of_stays
 from cohort.ids import read_ids
+from cohort.labels.conventions import Site
 from cohort.layout import Layout, Layouts
 from cohort.omissions import Omissions
 from cohort.options import TIME_FORMATS, ReadOptions
@@ -48,7 +49,7 @@ class Reader:
         self._omissions = Omissions()
         self._codes = Codes(options)
         self._description = read_description(options.site)
-        self.zone = self._codes.zone
+        self._extract: Extract | None = None
         self._values = Values(self._codes, self._omissions)
         self._assembly = Assembly(options, self._values, self._omissions)
 
@@ -81,6 +82,10 @@ class Reader:
             return cohort
         return replace(cohort, history=of_stays(history, cohort.stays, self._options.setting))
 
+    def site(self) -> Site:
+        """What labelling needs besides the cohort, once that has been read."""
+        return self._extract.site() if self._extract else Site(self._codes.zone)
+
     def _find(self, path: Path) -> tuple[_Found, _Found]:
         """The cohort's tables, and those of the --stays and --onsets files."""
         options, layouts = self._options, Layouts(self._options, self._codes)
@@ -94,8 +99,8 @@ class Reader:
         stays, onsets = tables_of(options.stays), tables_of(options.onsets)
         if self._description:
             readers = (self._codes, self._values, self._omissions)
-            extract = Extract(path, self._description, options, *readers)
-            own, stays = extract.tables, stays + extract.stays
+            self._extract = Extract(path, self._description, options, *readers)
+            own, stays = self._extract.tables, stays + self._extract.stays
         else:
             own = tables_of(path, *filter(None, (options.stays, options.onsets)))
         headers = [[table.header.columns for table in each] for each in (own, stays + onsets)]

@@ -1,7 +1,5 @@
 """Gives the values that a site file's filters, columns, look-ups and maps stand for."""
 
-from collections.abc import Iterable
-
 import polars as pl
 
 from chart.errors import UnusableError
@@ -45,10 +43,13 @@ class Columns:
         cells = self._cells(chunk, origin)
         if not origin.map:
             return cells
-        known = dict(zip(_words(origin.map), origin.map.values(), strict=True))
-        return _comparable(cells).replace_strict(
-            known, default=origin.otherwise, return_dtype=pl.String
-        )
+        spelt = cells.unique()  # few, so that they are cheap to tidy
+        words = _comparable(spelt)
+        mapped = pl.repeat(origin.otherwise, len(spelt), dtype=pl.String, eager=True)
+        mapped = mapped.set(words == "", None)
+        for listed, value in reversed(origin.map.items()):
+            mapped = mapped.set(words.str.contains(_pattern([listed])), value)
+        return cells.replace_strict(spelt, mapped, return_dtype=pl.String)
 
     def _lack(self, origin: Origin, table: Table) -> str | None:
         if origin.file and not self._files.tables(origin.file):
@@ -85,9 +86,8 @@ class Columns:
 def chosen(chunk: pl.DataFrame, where: Conditions, unless: Conditions) -> pl.DataFrame:
     for conditions, wanted in ((where, True), (unless, False)):
         for column, values in conditions.items():
-            cells, listed = chunk[fold(column)], _words(values)
-            spelt = cells.unique()  # few, so that they are cheap to tidy
-            matching = _comparable(spelt).is_in(listed)
+            spelt = (cells := chunk[fold(column)]).unique()
+            matching = _comparable(spelt).str.contains(_pattern(values))
             matches = cells.is_in(spelt.filter(matching).implode(), nulls_equal=True)
             chunk = chunk.filter(matches == wanted)
     return chunk
@@ -99,8 +99,10 @@ def _comparable(cells: pl.Series) -> pl.Series:
     return text.replace(_SAME).fill_null("")
 
 
-def _words(given: Iterable[str]) -> list[str]:
-    return _comparable(pl.Series(list(given), dtype=pl.String)).to_list()
+def _pattern(listed: list[str]) -> str:
+    """Matches the whole of any of these, in which a star stands for any text."""
+    words = _comparable(pl.Series(listed, dtype=pl.String)).str.escape_regex()
+    return f"^(?:{'|'.join(words)})$".replace(r"\*", ".*")
 
 
 def _keys(chunk: pl.DataFrame, columns: list[str]) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from chart.codemap import SiteFileError, Table, read_toml, validate
 from chart.errors import UnusableError
+from cohort.labels.conventions import Conventions
 
 ID_ROLES = ("encounter_id", "patient_id")
 STAY_TIME_ROLES = ("arrival_time", "discharge_time", "onset")
@@ -22,7 +23,7 @@ def _spell_out(given: object) -> object:
     return [{"column": each} if isinstance(each, str) else each for each in _listed(given)]
 
 
-Conditions = dict[str, Annotated[list[str], BeforeValidator(_listed)]]
+Conditions = dict[str, Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]]
 
 
 class _Filtered(Table):
@@ -46,7 +47,7 @@ class Origin(_Filtered):
     file: str | None = None
     on: dict[str, str] = Field(default={})  # a column here -> the column of `file` that it equals
     map: dict[str, str] = Field(default={})
-    otherwise: str | None = None  # for a value that `map` does not list
+    otherwise: str | None = None  # for a value that `map` does not list, unless it is empty
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -125,6 +126,10 @@ class Antibiotics(Timed):
     end: Role | None = None
     end_date: Role | None = None
 
+    @property
+    def are_orders(self) -> bool:
+        return bool(self.end or self.end_date)
+
 
 class Lasting(Timed):
     """With neither key, what a row states holds until another row ends it."""
@@ -152,6 +157,13 @@ class Description(Table):
     antibiotics: list[Antibiotics] = Field(default=[])
     infusions: list[Infusions] = Field(default=[])
     states: list[States] = Field(default=[])
+    labels: Conventions = Conventions()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.labels.suspect_from == "orders" and not any(a.are_orders for a in self.antibiotics):
+            raise ValueError("suspect_from needs a table of antibiotics with an end or an end_date")
+        return self
 
     def charted(self) -> Iterator[Timed]:
         yield from (*self.observations, *self.antibiotics, *self.infusions, *self.states)

@@ -17,6 +17,7 @@ from cohort.extract.files import Files
 from cohort.extract.part import Part
 from cohort.extract.treatment import EVENT, Treatments
 from cohort.ids import Ids
+from cohort.labels.conventions import Site
 from cohort.omissions import Omissions
 from cohort.options import TIME_FORMATS, ReadOptions
 from cohort.sources import Source
@@ -42,6 +43,7 @@ class Extract:
         omissions: Omissions,
     ) -> None:
         self._options, self._zone = options, codes.zone
+        self._conventions = description.labels
         self._values, self._omissions = values, omissions
         self._files = Files(folder, description.columns(), options.encoding, omissions)
         self._columns = Columns(self._files, omissions)
@@ -60,6 +62,10 @@ class Extract:
             DerivedTable(treatments, EVENT, self._treatments.events),
             *self._by_table(movements, _MOVEMENT),
         ]
+
+    def site(self) -> Site:
+        """Once the tables have been read."""
+        return Site(self._zone, self._conventions, self._treatments.orders())
 
     def _parts(self, entries: Iterable[Rows]) -> list[Part]:
         parts = []
@@ -134,6 +140,8 @@ class Extract:
             named = self._treatments.among(part.cells(chunk, ["drug", "route"]), part)
         elif "code" in part.roles:
             codes = part.cells(chunk, ["code"])
+            if (last := part.roles["code"][-1]).tested or last.map:  # which picks its rows
+                codes = codes.drop_nulls()
             score = (self._options.score or "").lower()
             is_score = (codes["code"].str.to_lowercase() == score).fill_null(False)
             known = self._values.known(codes.filter(~is_score), part.table)

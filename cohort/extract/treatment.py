@@ -1,6 +1,7 @@
 """Turns orders, administrations and infusion records into care events."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
 from zoneinfo import ZoneInfo
@@ -16,6 +17,7 @@ from chart.terminology import Coding
 from cohort.extract.description import Antibiotics, Infusions, Lasting
 from cohort.extract.part import Part
 from cohort.extract.placing import NEVER_MS, day_of
+from cohort.labels.conventions import Order
 from cohort.omissions import Omissions
 from cohort.tables import ROW
 
@@ -39,7 +41,8 @@ class Treatments:
     def __init__(self, codes: CodeMap, zone: ZoneInfo | None, omissions: Omissions) -> None:
         self._meaning = cache(partial(_meaning, codes))
         self._zone, self._omissions = zone, omissions
-        self._orders: list[pl.DataFrame] = []
+        self._doses: list[pl.DataFrame] = []
+        self._starts: list[pl.DataFrame] = []
         self._states: list[pl.DataFrame] = []
 
     def among(self, given: pl.DataFrame, part: Part) -> pl.DataFrame:
@@ -60,16 +63,29 @@ class Treatments:
         rows = pl.concat([pl.DataFrame(schema=_OPTIONAL), rows], how="diagonal")
         if isinstance(entry, Antibiotics):
             end = pl.coalesce("end", day_of("end_date", self._zone) + DAY_MS - 1)
-            self._orders.append(rows.select("encounter_id", "time", "dated", "text", end, "until"))
+            self._doses.append(rows.select("encounter_id", "time", "dated", "text", end, "until"))
+            if entry.are_orders:
+                that_day = pl.max_horizontal(
+                    day_of("time", self._zone), pl.min_horizontal("since", "time")
+                )
+                start = pl.when("dated").then(that_day).otherwise("time").alias("time")
+                self._starts.append(rows.select("encounter_id", start, "text", ~pl.col("dated")))
             return
         if isinstance(entry, Infusions):
             rows = _infusion_states(rows)
         gap_ms = pl.lit(entry.gap_hours and round(entry.gap_hours * HOUR_MS), pl.Int64)
         self._states.append(rows.select(*EVENT, "end", gap=gap_ms))
 
+    def orders(self) -> dict[str, list[Order]]:
+        found = defaultdict(list)
+        for starts in self._starts:
+            for encounter_id, *order in starts.iter_rows():
+                found[encounter_id].append(Order(*order))
+        return {encounter_id: sorted(set(own)) for encounter_id, own in found.items()}
+
     def events(self) -> Iterator[pl.DataFrame]:
-        if any(map(len, self._orders)):
-            yield _doses(pl.concat(self._orders), self._zone)
+        if any(map(len, self._doses)):
+            yield _doses(pl.concat(self._doses), self._zone)
         if any(map(len, self._states)):
             yield _changes(pl.concat(self._states))
 

@@ -1,13 +1,13 @@
 """Suspected infection: a culture and an antibiotic close together (Seymour and others, 2016)."""
 
-from bisect import bisect_left
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import polars as pl
 
 from chart.antimicrobials import is_no_treatment
 from chart.clock import HOUR_MS
+from cohort.labels.conventions import Order
 from cohort.labels.record import Record
 
 ANTIBIOTIC_WITHIN_MS = 72 * HOUR_MS  # of a culture that came first
@@ -28,10 +28,11 @@ Act = tuple[int, str | None]  # its time, and the drug or the specimen
 class Suspicion(NamedTuple):
     culture: Act
     antibiotic: Act
+    has_hour: bool = True  # of the antibiotic, whose date alone cannot show that it came first
 
     @property
     def time_ms(self) -> int:
-        return min(self.culture[0], self.antibiotic[0])
+        return min(self.culture[0], self.antibiotic[0]) if self.has_hour else self.culture[0]
 
     def evidence(self) -> dict[str, object]:
         return {
@@ -53,27 +54,29 @@ def cultures(record: Record) -> list[Act]:
 
 
 def suspicions(record: Record) -> list[Suspicion]:
-    """In order of time."""
-    given, taken = doses(record), cultures(record)
-    found = [Suspicion(*pair) for pair in _followed(taken, given, ANTIBIOTIC_WITHIN_MS)]
-    found += [Suspicion(*pair[::-1]) for pair in _followed(given, taken, CULTURE_WITHIN_MS)]
-    by_time = {each.time_ms: each for each in reversed(found)}
-    return [by_time[time] for time in sorted(by_time)]
+    """In order of time, with one for each time."""
+    given = _antibiotics(record)
+    found: dict[int, Suspicion] = {}
+    for culture in cultures(record):
+        first = bisect_left(given, culture[0] - CULTURE_WITHIN_MS, key=_time)
+        last = bisect_right(given, culture[0] + ANTIBIOTIC_WITHIN_MS, key=_time)
+        for time_ms, drug, has_hour in given[first:last]:
+            suspicion = Suspicion(culture, (time_ms, drug or None), has_hour)
+            found.setdefault(suspicion.time_ms, suspicion)
+    return [found[time] for time in sorted(found)]
 
 
 def why_not_suspected(record: Record) -> str:
-    lacks = [
-        name for name, acts in (("culture", cultures), ("antibiotic", doses)) if not acts(record)
-    ]
+    acts = {"culture": cultures(record), "antibiotic": _antibiotics(record)}
+    lacks = [name for name, own in acts.items() if not own]
     return f"no {' and no '.join(lacks)}" if lacks else "cultures and antibiotics too far apart"
 
 
-def _followed(acts: list[Act], others: list[Act], within_ms: int) -> Iterator[tuple[Act, Act]]:
-    for act in acts:
-        following = bisect_left(others, act[0], key=_time)
-        if following < len(others) and others[following][0] - act[0] <= within_ms:
-            yield act, others[following]
+def _antibiotics(record: Record) -> list[Order]:
+    if record.site.conventions.suspect_from == "orders":
+        return record.site.orders.get(record.facts["encounter_id"], [])
+    return [Order(time_ms, drug or "", True) for time_ms, drug in doses(record)]
 
 
-def _time(act: Act) -> int:
+def _time(act: Act | Order) -> int:
     return act[0]

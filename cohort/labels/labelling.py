@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -15,6 +14,7 @@ from chart.routes import route_in
 from chart.variables import BY_NAME, VARIABLES
 from cohort.cohort import Cohort
 from cohort.labels import ase, sepsis2, sepsis3
+from cohort.labels.conventions import Site
 from cohort.labels.record import Record, records
 from cohort.options import Definition
 from cohort.terminal import progress
@@ -83,11 +83,8 @@ def can_label(cohort: Cohort, definition: Definition) -> bool:
     return not _essentials_lacking(_variables_in(cohort), RULES[definition])
 
 
-def label(cohort: Cohort, definition: Definition, zone: ZoneInfo | None) -> Cohort:
-    """The cohort with this definition's onsets and `evidence`, and the onsets of the others.
-
-    Calendar days are those of `zone`.
-    """
+def label(cohort: Cohort, definition: Definition, site: Site) -> Cohort:
+    """The cohort with this definition's onsets and `evidence`, and the onsets of the others."""
     present, rule = _variables_in(cohort), RULES[definition]
     if lacking := _essentials_lacking(present, rule):
         raise UnusableError(
@@ -98,7 +95,7 @@ def label(cohort: Cohort, definition: Definition, zone: ZoneInfo | None) -> Coho
     usable = {name: each for name, each in RULES.items() if not _essentials_lacking(present, each)}
     verdicts: dict[Definition, list[dict[str, object]]] = {name: [] for name in usable}
     with progress("Labelling", len(cohort.stays)) as advance:
-        for record in records(cohort, zone):
+        for record in records(cohort, site):
             is_child = (age := record.facts["age"]) is not None and age < ADULT_AGE
             for name, each in usable.items():
                 verdicts[name].append(
@@ -121,6 +118,11 @@ def label(cohort: Cohort, definition: Definition, zone: ZoneInfo | None) -> Coho
         evidence=evidence.drop("onset_ms").to_struct(),
     )
     notes = [*cohort.notes, *_notes(cohort, definition, present, stays["sepsis"])]
+    if definition == "sepsis3" and (settings := site.conventions.sofa_in):
+        notes.append(
+            f"As the site file asks, SOFA is judged only in {' or '.join(settings)}, so sepsis"
+            " elsewhere is missed, or found late."
+        )
     return replace(cohort, stays=stays, outcome="onset", definition=definition, notes=notes)
 
 

@@ -25,11 +25,12 @@ COLUMNS = EVIDENCE | {
 def judge(record: Record) -> dict[str, object]:
     if not (suspected := suspicions(record)):
         return {"evidence": why_not_suspected(record)}
+    from_zero, times = record.site.conventions.baseline == "zero", record.scored_times()
     # Carried, or a result that has only gone unrepeated would seem to recover and rise again.
-    sofa = Sofa(record, carried=True)
-    times = sofa.rises
-    before, after = sofa.at(times - 1), sofa.at(times)
-    if record.facts.get("esrd"):
+    sofa = Sofa(record, carried=not from_zero)
+    after = sofa.at(times)
+    before = np.zeros_like(after) if from_zero else sofa.at(times - 1)
+    if record.facts.get("esrd") and not from_zero:
         before[ORGANS.index("renal")] = after[ORGANS.index("renal")] = 0
     lows, highs = before.sum(axis=0), after.sum(axis=0)
     for suspicion in suspected:
@@ -49,7 +50,9 @@ def judge(record: Record) -> dict[str, object]:
                 "sofa": int(highs[at]),
                 **{f"sofa_{organ}": each for organ, each in points.items()},
             }
+    settings = record.site.conventions.sofa_in
+    where = f" in {' or '.join(settings)}" if settings else ""
     return {
-        "evidence": f"suspected infection, but SOFA did not rise by {RISE}",
+        "evidence": f"suspected infection, but SOFA did not rise by {RISE}{where}",
         **suspected[0].evidence(),
     }

@@ -15,6 +15,7 @@ WINDOW_MS = DAY_MS  # an organ scores its worst within this long
 FIO2_VALID_HOURS = 4
 ROOM_AIR = 0.21
 LEAST_INFUSION_MS = HOUR_MS
+LONGEST_URINE_GAP_MS = 26 * HOUR_MS  # a daily total is not charted on the minute
 
 # The points for any dose of a drug, and those for a rate above each limit, in ug/kg/min.
 _CATECHOLAMINES: dict[str, tuple[int, dict[float, int]]] = {
@@ -73,11 +74,6 @@ class Sofa:
         """A row for each of ORGANS, and a column for each time. What is not measured scores 0."""
         return np.array([organ.at(np.asarray(times, np.int64)) for organ in self._organs])
 
-    @property
-    def rises(self) -> Times:
-        """The only times at which the score can go up."""
-        return np.unique(np.concatenate([organ.since for organ in self._organs]))
-
 
 def hourly(record: Record) -> pl.DataFrame:
     """The score and its parts at the end of each clock hour of a stay."""
@@ -114,9 +110,12 @@ def _joined(*parts: _Findings) -> _Findings:
 
 
 def _respiration(record: Record) -> _Findings:
-    """With no recent FiO2 the patient is taken to breathe air, which gives the fewest points."""
-    gases = record["PaO2"]
-    oxygen = np.nan_to_num(record["FiO2"].at(gases.times, FIO2_VALID_HOURS * HOUR_MS), nan=ROOM_AIR)
+    """A blood gas with no recent FiO2 is scored only if the patient is known to breathe air."""
+    gases, valid_ms = record["PaO2"], FIO2_VALID_HOURS * HOUR_MS
+    flow, given = (record[name].at(gases.times, valid_ms) for name in ("O2Flow", "OnOxygen"))
+    air = np.where(np.fmax(flow, given) == 0, ROOM_AIR, np.nan)
+    oxygen = record["FiO2"].at(gases.times, valid_ms)
+    oxygen = np.where(np.isnan(oxygen), air, oxygen)
     supported = np.zeros(len(gases.times), bool)
     for start_ms, end_ms in ventilation(record):
         supported |= (start_ms <= gases.times) & (gases.times <= end_ms)
@@ -155,9 +154,8 @@ def _urine(urine: Readings) -> _Findings:
     times, passed = urine.times, np.cumsum(urine.values)
     now = np.searchsorted(times, times, side="right") - 1
     before = np.searchsorted(times, times - DAY_MS, side="right") - 1
-    breaks = np.cumsum(np.diff(times, prepend=times[:1]) > DAY_MS)
-    # A lone reading in a day is more often a lapse in charting than all that was passed.
-    whole = (before >= 0) & (breaks[before] == breaks[now]) & (now - before > 1)
+    breaks = np.cumsum(np.diff(times, prepend=times[:1]) > LONGEST_URINE_GAP_MS)
+    whole = (before >= 0) & (breaks[before] == breaks[now])
     now, before = now[whole], before[whole]
     a_day = (passed[now] - passed[before]) * DAY_MS / (times[now] - times[before])
     return _for_a_day(times[now], np.select([a_day < 200, a_day < 500], [4, 3], 0))

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from cohort.cohort import Cohort
+from cohort.labels.conventions import Site
 from cohort.labels.record import records
 from cohort.labels.sofa import hourly
 
@@ -26,7 +27,7 @@ def write_labels(path: Path, cohort: Cohort, zone: ZoneInfo | None) -> None:
 
 def write_sofa(path: Path, cohort: Cohort, zone: ZoneInfo | None) -> None:
     with _private(path) as file:
-        for number, record in enumerate(records(cohort, zone)):
+        for number, record in enumerate(records(cohort, Site(zone))):
             _for_people(hourly(record), zone).write_csv(file, include_header=not number)
 
 
