@@ -11,6 +11,15 @@ from tests.support.patients import SEPTIC, WELL, movement, vitals
 from tests.support.waiting import wait_for
 
 
+@pytest.fixture
+def own_redis(cluster, tmp_path):
+    redis = Redis(tmp_path / "redis")
+    redis.start()
+    cluster.store = RedisStore(cluster.settings.model_copy(update={"redis": SecretStr(redis.url)}))
+    yield redis
+    redis.stop()
+
+
 def alerting(ward, name="E1"):
     ward.feed(vitals(name, ago(1), SEPTIC))
     return ward.rows()[name]
@@ -81,26 +90,18 @@ def test_an_answer_that_kafka_missed_is_called_so_and_published_by_another_worke
     assert cluster.read("actions") == [reply.json["action"]]
 
 
-def test_an_answer_that_redis_refuses_is_not_reported_as_done(cluster, serve, tmp_path):
-    redis = Redis(tmp_path / "redis")
-    redis.start()
-    try:
-        cluster.store = RedisStore(
-            cluster.settings.model_copy(update={"redis": SecretStr(redis.url)})
-        )
-        ward = serve(redis=redis.url)
-        row = alerting(ward)
-        cluster.store.client.config_set("min-replicas-to-write", 1)
-        reply = ward.act(row, "acknowledge")
-        assert (reply.status, "may not be saved" in reply.json["error"]) == (503, True)
-        cluster.store.client.config_set("min-replicas-to-write", 0)
-        assert ward.rows()["E1"]["alert_state"] == "unanswered"
-        assert cluster.read("actions") == []
-        cluster.store.client.config_set("maxmemory", 1)  # a full one still takes it
-        assert ward.act(row, "acknowledge").status == 201
-        assert ward.rows()["E1"]["alert_state"] == "acknowledged"
-    finally:
-        redis.stop()
+def test_an_answer_that_redis_refuses_is_not_reported_as_done(cluster, serve, own_redis):
+    ward = serve(redis=own_redis.url)
+    row = alerting(ward)
+    cluster.store.client.config_set("min-replicas-to-write", 1)
+    reply = ward.act(row, "acknowledge")
+    assert (reply.status, "may not be saved" in reply.json["error"]) == (503, True)
+    cluster.store.client.config_set("min-replicas-to-write", 0)
+    assert ward.rows()["E1"]["alert_state"] == "unanswered"
+    assert cluster.read("actions") == []
+    cluster.store.client.config_set("maxmemory", 1)  # a full one still takes it
+    assert ward.act(row, "acknowledge").status == 201
+    assert ward.rows()["E1"]["alert_state"] == "acknowledged"
 
 
 def test_a_bad_answer_is_refused_with_its_cause(ward):
@@ -214,21 +215,15 @@ def test_treating_corrected_to_acknowledged_does_not_answer_an_escalation(cluste
     assert "being treated" not in ward.text("/")
 
 
-def test_with_redis_full_people_sign_in_see_open_alerts_and_are_logged(cluster, serve, tmp_path):
-    redis = Redis(tmp_path / "redis")
-    redis.start()
-    try:
-        cluster.store = RedisStore(
-            cluster.settings.model_copy(update={"redis": SecretStr(redis.url)})
-        )
-        ward = serve(redis=redis.url, board_users=write_users(tmp_path, "Ana"))
-        ward.feed(vitals("E1", ago(1), SEPTIC, bed="4"))
-        cluster.store.client.config_set("maxmemory", 1)
-        reply = ward.request("/sign-in", urlencode({"name": "Ana", "password": PASSWORD}))
-        session = {"Cookie": reply.headers["Set-Cookie"].split(";")[0]}
-        for path in ("/", "/wall", "/patient?id=E1"):
-            assert "1 unanswered" in ward.text(path, headers=session)
-        wait_for(lambda: not cluster.store.client.xlen(f"{cluster.store.prefix}board:access"))
-        assert {entry["action"] for entry in cluster.read("access")} == {"sign_in", "list", "view"}
-    finally:
-        redis.stop()
+def test_with_redis_full_people_sign_in_see_open_alerts_and_are_logged(
+    cluster, serve, own_redis, tmp_path
+):
+    ward = serve(redis=own_redis.url, board_users=write_users(tmp_path, "Ana"))
+    ward.feed(vitals("E1", ago(1), SEPTIC, bed="4"))
+    cluster.store.client.config_set("maxmemory", 1)
+    reply = ward.request("/sign-in", urlencode({"name": "Ana", "password": PASSWORD}))
+    session = {"Cookie": reply.headers["Set-Cookie"].split(";")[0]}
+    for path in ("/", "/wall", "/patient?id=E1"):
+        assert "1 unanswered" in ward.text(path, headers=session)
+    wait_for(lambda: not cluster.store.client.xlen(f"{cluster.store.prefix}board:access"))
+    assert {entry["action"] for entry in cluster.read("access")} == {"sign_in", "list", "view"}
