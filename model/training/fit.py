@@ -19,8 +19,8 @@ from model.training.calibrate import calibrate, foreseeable_cases, require_enoug
 from model.training.charts import Charts
 
 # The share of stays without sepsis that reach the threshold. An emergency visit is short, and
-# there are many more of them.
-CONTROLS_ALERTED: dict[CareSetting, float] = {"emergency": 0.053, "ward": 0.11, "icu": 0.11}
+# there are many more of them; fewer than this are paged, since an isolated sign needs more.
+CONTROLS_ALERTED: dict[CareSetting, float] = {"emergency": 0.057, "ward": 0.11, "icu": 0.11}
 LOWER_OF_UPPER = 0.7
 HOLD_HOURS = 4.0
 QUIET_HOURS = 6.0
