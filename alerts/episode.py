@@ -4,7 +4,6 @@ Times here are those of readings, so neither a movement nor a silent feed advanc
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -27,7 +26,7 @@ _LEVELS = (None, "sepsis", "shock")
 _CIRCULATION = ("pressure", "lactate")
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, frozen=True, gc=False):
     """What the two sources say after an event."""
 
     time_ms: int  # of the newest reading behind either
@@ -44,7 +43,7 @@ class Evidence(NamedTuple):
         return self.finding is not None or self.reaches(policy)
 
 
-class Grounds(NamedTuple):
+class Grounds(Struct, frozen=True, array_like=True, gc=False):
     """When a source was met, and where, since the rules differ by place."""
 
     time_ms: int
@@ -93,7 +92,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     def has_lapsed(self, time_ms: int, vitals_ms: int | None, hours: float = LAPSE_HOURS) -> bool:
         """Whether nothing has been seen of the patient for so long before a time."""
-        seen_ms = max(filter(None, (vitals_ms, self.paged_ms)), default=0)
+        seen_ms = max(vitals_ms or 0, self.paged_ms or 0)
         return time_ms - seen_ms > hours * HOUR_MS
 
     def is_known(self, time_ms: int, policy: Policy) -> bool:

@@ -1,8 +1,10 @@
 """Puts signs of inflammation and failing organs together into the screen's two levels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from alerts.record import ScreenLevel
 from alerts.screen.organs import (
@@ -63,11 +65,10 @@ _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
 _ICU_SIGNS = 3
-_NONE: tuple[dict[Organ, Criterion], list[Reading]] = {}, []
 _SEVERITY = attrgetter("severity")
 
 
-class Finding(NamedTuple):
+class Finding(Struct, frozen=True, gc=False):
     level: ScreenLevel
     criteria: tuple[Criterion, ...]  # one for each failing organ, worst first; then the signs
 
@@ -78,7 +79,7 @@ class Finding(NamedTuple):
 
     @property
     def time_ms(self) -> int:
-        return max(met.reading.time_ms for met in self.criteria)
+        return max([met.reading.time_ms for met in self.criteria])
 
 
 def screen(
@@ -93,34 +94,10 @@ def screen(
     If a result may have come `late`, tests are also put with the signs of their own time.
     `baselines` may be kept between calls to save work, and must be emptied when the past changes.
     """
-    # This runs for every event, so the common answers come from a look at the values alone.
     values, shock_only = timeline.latest_values, "sepsis" not in levels
-    temperature, cells = values[TEMP], values[WBC]
-    is_neutropenic = cells <= _NEUTROPENIC_CELLS or values[NEUTROPHILS] <= _NEUTROPENIC_COUNT
-    if shock_only:
-        is_suspect = (
-            values[LACTATE] >= _SHOCK_LACTATE
-            or values[SBP] < _COLLAPSED_SBP
-            or (
-                (setting != "icu" or values[LACTATE] >= HIGH_LACTATE)
-                and may_be_low_pressure(values)
-            )
-        )
-    else:
-        is_suspect = is_neutropenic or (
-            (
-                late
-                or values[HR] > SIRS_PULSE
-                or values[RESP] > SIRS_BREATHS
-                or temperature >= _FEVER
-                or temperature < _COLD
-                or values[LACTATE] >= HIGH_LACTATE
-            )
-            and may_be_failing(values)
-        )
-    failing, signs = (
-        _failing_with_signs(timeline, setting, shock_only, late, baselines) if is_suspect else _NONE
-    )
+    failing: dict[Organ, Criterion] | None = None
+    if _may_be_shock(values, setting) if shock_only else _may_be_sepsis(timeline, late):
+        failing, signs = _failing_with_signs(timeline, setting, shock_only, late, baselines)
     if not failing:
         may_be_nearing = not shock_only and values[SBP] <= SOFT_PRESSURE.limit and setting != "icu"
         return _nearing_shock(timeline, baselines) if may_be_nearing else None
@@ -173,6 +150,36 @@ def still_failing(
     return "sepsis" in levels and any(if_new(timeline, *found) for found in bedside)
 
 
+def _may_be_shock(values: Sequence[float], setting: CareSetting) -> bool:
+    """The screen runs for every event, so the common answers come from the values alone."""
+    if values[LACTATE] >= _SHOCK_LACTATE or values[SBP] < _COLLAPSED_SBP:
+        return True
+    return (setting != "icu" or values[LACTATE] >= HIGH_LACTATE) and may_be_low_pressure(values)
+
+
+def _may_be_sepsis(timeline: Timeline, late: bool) -> bool:
+    """Likewise, but for an earlier fever, which is looked for last."""
+    values, now_ms = timeline.latest_values, timeline.newest_ms or 0
+    temperature, cells, lactate = values[TEMP], values[WBC], values[LACTATE]
+    if cells <= _NEUTROPENIC_CELLS or values[NEUTROPHILS] <= _NEUTROPENIC_COUNT:
+        return True
+    count = (values[HR] > SIRS_PULSE) + (values[RESP] > SIRS_BREATHS) + (temperature < _COLD)
+    if not (count or late or temperature >= _FEVER):
+        return lactate >= HIGH_LACTATE and timeline.has_since(LACTATE, now_ms)
+    if not may_be_failing(values):
+        return False
+    return (
+        late
+        or count + (cells < _FEW_CELLS or cells > _MANY_CELLS) >= 2
+        or temperature >= _FEVER
+        or temperature <= _HYPOTHERMIA
+        or lactate >= _SHOCK_LACTATE
+        or values[SBP] < PRESSURE[0].limit
+        or (values[RESP] >= _QSOFA_BREATHS and (values[GCS] < 15 or values[AVPU] > 0))
+        or bool(_earlier_fever(timeline, now_ms - WINDOW_MS))
+    )
+
+
 def _failing_with_signs(
     timeline: Timeline,
     setting: CareSetting,
@@ -221,7 +228,7 @@ def _failing_with_signs(
             # The first rule of an organ is the one that a nurse would quote.
             first = failing.setdefault(rule.organ, met)
             if met.severity > first.severity:
-                failing[rule.organ] = first._replace(severity=met.severity)
+                failing[rule.organ] = replace(first, severity=met.severity)
     if neutropenia and is_inflamed and signs[0].variable == TEMP:
         failing["neutropenia"] = Criterion(neutropenia, "neutropenia")
     return failing, cited

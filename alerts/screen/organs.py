@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from chart.timeline import Reading, Timeline
@@ -35,7 +37,7 @@ _SAME_CUFF_MS = 5 * MINUTE_MS
 _LOW_FLOW_SEVERITY = 0.3  # of oxygen whose amount was charted in another way: 2 to 3 L a minute
 
 
-class Criterion(NamedTuple):
+class Criterion(Struct, frozen=True, gc=False):
     """A reading that meets a rule. A sign of inflammation has no organ."""
 
     reading: Reading
@@ -134,7 +136,6 @@ def abnormal(
             is_suspect = _may_be_low_mean(values)
         else:
             is_suspect = (values[variable] - rule.limit) * rule.step >= rule.slack
-            is_suspect = is_suspect and timeline.has_since(variable, since_ms)
         if not is_suspect:
             continue
         reading = _latest(timeline, variable, since_ms)

@@ -7,6 +7,8 @@ that a hold keeps back is recorded instead, and is owed when the hold ends.
 
 from collections.abc import Callable
 
+from msgspec.structs import astuple, replace
+
 from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
 from alerts.episode import LAPSE_HOURS, Evidence, Grounds
@@ -96,7 +98,7 @@ def withdraw(moment: Moment) -> None:
         return
 
     def is_supported(before: bool) -> bool:
-        for time_ms, ward, setting in grounds:
+        for time_ms, ward, setting in map(astuple, grounds):
             past, then = moment.past(before, time_ms), step.situation.book.rules(ward, setting)
             if _finding_of(past, then) and (past.newest_ms or 0) >= time_ms - _LAPSE_MS:
                 return True
@@ -105,7 +107,7 @@ def withdraw(moment: Moment) -> None:
                 return True
         return False
 
-    touched = any(moment.withdrew_from(time_ms) for time_ms, _, _ in grounds)
+    touched = any(moment.withdrew_from(each.time_ms) for each in grounds)
     if touched and not is_supported(before=False) and is_supported(before=True):
         _end(moment, "retracted", moment.evidence.time_ms)
 
@@ -145,7 +147,7 @@ def page(moment: Moment) -> None:
     if source or _is_owed(moment):
         held, finding = hold_of(moment)
         if held is None and finding is not evidence.finding:
-            source, evidence = "screen", evidence._replace(finding=finding)
+            source, evidence = "screen", replace(evidence, finding=finding)
         elif held is None and source is None:
             source = "screen" if finding else "model"
     if source is None:
