@@ -21,7 +21,8 @@ import typer
 from fhir.resources.R4B.observation import Observation
 
 from bridge.convert import Converter
-from bridge.hl7.message import split_messages
+from bridge.hl7.message import first, split_messages
+from bridge.hl7.subjects import read_ids
 from bridge.site import read_site
 from bridge.times import parse_birth, parse_time
 from stream.runtime.settings import Settings
@@ -40,8 +41,8 @@ def cpu_seconds(work: Callable[[], object], repeats: int = REPEATS) -> float:
 
 
 def convert(path: Path) -> None:
-    parse_time.cache_clear()  # a real feed's times are new
-    parse_birth.cache_clear()
+    for cached in (parse_time, parse_birth, first, read_ids):  # a real feed's are new
+        cached.cache_clear()
     converter = Converter(read_site(SITE), io.BytesIO())
     converter.convert_all([path])
     assert converter.events

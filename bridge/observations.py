@@ -13,6 +13,8 @@ from chart.reading import Interpreter, reconcile
 from chart.terminology import ON_OXYGEN, ROOM_AIR, Coding
 from chart.variables import BY_NAME
 
+_MAX_VALUE_LENGTH = 500  # far more than any number or answer, and a bound on what is cached
+
 
 def oxygen_finding(issue: ParseIssue, value_codes: Iterable[str]) -> Meaning | ParseIssue:
     """NHS feeds send "on oxygen" as a coded value, under a code of their own or under none."""
@@ -35,9 +37,9 @@ def observe(
     if result.status == "retracted" and result.id and meaning.target.name not in GCS_PARTS:
         return [replace(result, code=name) for name in meaning.names]
     found = []
-    for name, part in meaning.split(text.strip(), units):
+    for name, part in meaning.split(text.strip()[:_MAX_VALUE_LENGTH], units):
         try:
-            value, comparator, assumed = interpreter.measure(meaning, name, part, units)
+            value, comparator, assumed = interpreter.measure_cached(meaning, name, part, units)
         except UnusableError as error:
             if result.status != "retracted":
                 absent = error.reason == "no_value"

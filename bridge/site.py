@@ -12,6 +12,7 @@ from bridge.facts import Id, PatientClass
 from chart.codemap import CodeMap, LowerCase, SiteFile, Table, read_site_file, validate
 from chart.errors import UnusableError
 from chart.reading import Interpreter
+from chart.vocabulary import any_of
 
 _UNIVERSAL = re.compile(r"[0-2](\.\d+)+|\w+://.+|urn:.+")
 _POSITION = re.compile(r"([A-Z][A-Z0-9]{2})[-.](\d\d?)(?:\.([1-9]\d?))?")
@@ -26,6 +27,8 @@ _CLASS_NAMES: dict[PatientClass, str] = {
     "planned": "p,prenc,preadmit",
 }
 _CLASSES = {name: kind for kind, names in _CLASS_NAMES.items() for name in names.split(",")}
+
+_EMERGENCY = any_of("ed er a&e emerg* notaufnahme zna urgences obs observation")
 
 LAST_FIELD = 45  # of an HL7 segment, that can be read
 
@@ -72,6 +75,9 @@ class Sender(CodeMap):
     feed: Feed = Feed()
     extract: dict[str, Any] = Field(default_factory=dict)  # only labelling reads it
 
+    def __hash__(self) -> int:  # so that what is read for one sender can be cached
+        return id(self)
+
     @cached_property
     def interpreter(self) -> Interpreter:
         return Interpreter(self, repair_temperatures=self.feed.repair_temperatures)
@@ -107,6 +113,11 @@ class Sender(CodeMap):
         names = self._authorities
         name = names and (names.get(universal.lower()) or names.get(namespace.lower()))
         return Id(number, name) if name else Id(number, namespace, universal)
+
+
+def class_in_ward(stated: PatientClass | None, ward: str | None) -> PatientClass | None:
+    """Emergency visits are billed as outpatient ones, and some feeds say so. They must page."""
+    return "other" if stated == "outpatient" and ward and _EMERGENCY.search(ward) else stated
 
 
 Site = SiteFile[Sender]

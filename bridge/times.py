@@ -1,6 +1,7 @@
 """Times as HL7 and FHIR write them. The host's own zone is never used."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,6 +16,7 @@ _COMPACT = re.compile(
 _ISO = re.compile(
     rf"(\d{{4}})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d))?(\.\d{{1,12}})?)?{_OFFSET}", re.A
 )
+_USUAL = re.compile(r"20\d{10}(?:\d\d)?(?:[+-]\d\d[0-5]\d)?", re.A)
 _BIRTH = re.compile(r"(\d{4})(?:-?(\d\d)(?:-?(\d\d))?|$)", re.A)
 _CLOCK_SKEW_MS = 5 * MINUTE_MS
 _YEARS = range(1850, 9000)
@@ -34,6 +36,9 @@ class Written(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def parse_time(text: str) -> Written:
+    if _USUAL.fullmatch(text):
+        with suppress(ValueError):  # such as 2400 for midnight, which is read below
+            return Written(datetime.fromisoformat(f"{text[:8]}T{text[8:]}"), False)
     found = _COMPACT.fullmatch(text) or _ISO.fullmatch(text)
     try:
         if not found or int(found[1]) not in _YEARS:
@@ -71,25 +76,32 @@ def parse_birth(text: str) -> date | None:
         return None
 
 
+@lru_cache(maxsize=4096)
+def _instants(local: datetime, zone: tzinfo) -> tuple[int, int]:
+    """The earlier and the later instant that a local time can be. They differ at a clock change."""
+    one, other = to_ms(local.replace(tzinfo=zone)), to_ms(local.replace(tzinfo=zone, fold=1))
+    return min(one, other), max(one, other)
+
+
 class Clock:
     """Places a message's times: by their own offset, else its header's, else the sender's zone."""
 
     def __init__(
         self, zone: tzinfo | None, received_ms: int, issues: list[ParseIssue], sent: str = ""
     ) -> None:
-        self._zone, self._latest_ms, self._issues = zone, received_ms, issues
+        self._zone, self._received_ms, self._issues = zone, received_ms, issues
         self._known: dict[str, int] = {}
         try:
-            header = parse_time(sent).time if sent else None
+            self._sent = header = parse_time(sent).time if sent else None
         except UnusableError:
-            header = None
-        if header and header.tzinfo:
-            self._latest_ms = to_ms(header)
-            # A zone that agrees with the header also knows the offset before a clock change.
-            if not zone or header.astimezone(zone).utcoffset() != header.utcoffset():
-                self._zone = header.tzinfo
-        elif header and zone:
-            self._latest_ms = min(received_ms, to_ms(header.replace(tzinfo=zone, fold=1)))
+            self._sent = header = None
+        # A zone that agrees with the header also knows the offset before a clock change.
+        if (
+            header
+            and header.tzinfo
+            and (not zone or header.astimezone(zone).utcoffset() != header.utcoffset())
+        ):
+            self._zone = header.tzinfo
 
     def read(self, text: str) -> int:
         if (known := self._known.get(text)) is None:
@@ -118,7 +130,12 @@ class Clock:
 
     def is_ahead(self, time_ms: int) -> bool:
         """Whether a time was yet to come when the message was sent."""
-        return time_ms > self._latest_ms + _CLOCK_SKEW_MS
+        now_ms, sent = self._received_ms, self._sent
+        if sent and sent.tzinfo:
+            now_ms = to_ms(sent)
+        elif sent and self._zone:
+            now_ms = min(now_ms, to_ms(sent.replace(tzinfo=self._zone, fold=1)))
+        return time_ms > now_ms + _CLOCK_SKEW_MS
 
     def _place(self, local: datetime) -> int:
         if self._zone is None:
@@ -126,10 +143,8 @@ class Clock:
                 "no_time_zone",
                 "a time has no UTC offset: set time_zone in the site file, or pass --time-zone",
             )
-        first = local.replace(tzinfo=self._zone)
-        second = first.replace(fold=1)
-        if first.utcoffset() == second.utcoffset():
-            return to_ms(first)
+        earlier, later = _instants(local, self._zone)
+        if earlier == later:
+            return earlier
         self._issues.append(_CLOCK_CHANGE)
-        earlier, later = sorted((to_ms(first), to_ms(second)))
         return earlier if self.is_ahead(later) else later

@@ -209,7 +209,7 @@ def _apply_rules(
     numbered: list[tuple[int, Observation]], laboratory: bool, problems: list[Problem]
 ) -> list[Observation]:
     """The usable observations, by name and in their variables' own units."""
-    names = _RULES.names((Coding.bare(seen.code or ""),) for _, seen in numbered)
+    names = _RULES.names(tuple((Coding.bare(seen.code or ""),) for _, seen in numbered))
     context, usable = Context(is_blood_gas(names)), []
     for position, seen in numbered:
         try:

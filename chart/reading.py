@@ -5,7 +5,7 @@ inputs that it will get live.
 """
 
 import re
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Set
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, cast
 from unicodedata import normalize
@@ -58,6 +58,7 @@ _TRAILING_BOUNDS = {
     ): ">=",
     re.compile(r"(.+?) (?:or|and) (?:less|below|under|lower)", re.IGNORECASE): "<=",
 }
+_GCS_PARTS = frozenset(GCS_PARTS)
 _MAX_LENGTH = 64
 _ANNOTATION = re.compile(r"\{[^{}]*\}")
 # Their other units are either never used in practice or cannot be mistaken for the usual one.
@@ -97,16 +98,18 @@ class Interpreter:
         self._codes = codes
         self._assume_own_unit, self._repair_temperatures = assume_own_unit, repair_temperatures
         self.meaning = lru_cache(maxsize=8192)(partial(find_meaning, codes))
+        self.names = lru_cache(maxsize=512)(self._names)
         self.specimen = lru_cache(maxsize=1024)(partial(find_specimen, codes))
         self.named_specimen = lru_cache(maxsize=1024)(partial(find_named_specimen, codes))
         self.treatment = lru_cache(maxsize=4096)(partial(find_treatment, codes))
         self.order = lru_cache(maxsize=4096)(partial(find_order, codes))
+        self.measure_cached = lru_cache(maxsize=16384)(self.measure)  # a feed repeats its values
         self.conversion = lru_cache(maxsize=4096)(self._conversion)
 
-    def names(self, results: Iterable[tuple[Coding, ...]]) -> set[str]:
+    def _names(self, results: tuple[tuple[Coding, ...], ...]) -> frozenset[str]:
         """What the results with these codings measure, as far as their codes alone say."""
         meanings = (self.meaning(codings, BEDSIDE) for codings in results)
-        return {found.target.name for found in meanings if isinstance(found, Meaning)}
+        return frozenset(found.target.name for found in meanings if isinstance(found, Meaning))
 
     def measure(
         self,
@@ -204,7 +207,7 @@ def reconcile(observations: list["Observation"]) -> tuple[list["Observation"], l
         if both_new and float(diastolic.value or 0) > float(systolic.value or 0):
             issues.append(INVERTED_PRESSURE)
             observations = [seen for seen in observations if seen.code not in ("SBP", "DBP")]
-    if not any(part in names for part in GCS_PARTS):
+    if _GCS_PARTS.isdisjoint(names):
         return observations, issues
     parts = [seen for seen in observations if seen.code in GCS_PARTS]
     rest = [seen for seen in observations if seen.code not in GCS_PARTS]

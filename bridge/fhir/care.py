@@ -180,6 +180,8 @@ class CareReader:
 
     def result(self, entry: Entry, result: ResultResource) -> bool:
         """Whether it is a culture's result, which also shows that the culture was taken."""
+        if result.value_quantity or result.component:  # most results, and never a culture
+            return False
         listed = result.specimen if isinstance(result.specimen, list) else [result.specimen]
         specimen = self._specimen_in(entry, listed) if result.specimen else None
         source = specimen.type.texts if specimen and specimen.type else ()

@@ -15,7 +15,7 @@ from bridge.fhir.resources import (
     Period,
     Reference,
 )
-from bridge.site import Sender
+from bridge.site import Sender, class_in_ward
 from bridge.times import Clock, parse_birth
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Sex
@@ -81,7 +81,7 @@ def read_encounter(
         subject_of(entries, entry, encounter.subject, None),
         visit=entries.ids(entry),
         account=entries.account(encounter),
-        patient_class="planned" if action == "mention" else patient_class,
+        patient_class="planned" if action == "mention" else class_in_ward(patient_class, ward),
         ward=ward,
         bed=bed,
     )

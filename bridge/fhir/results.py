@@ -275,7 +275,7 @@ class ResultReader:
         for lineage in filter(None, map(self._lineage, self._entries.all)):
             result = lineage[0][1]
             codings = (codings_of(part.code) for part in (result, *result.component))
-            names[_moment(lineage)] |= self._interpreter.names(codings)
+            names[_moment(lineage)] |= self._interpreter.names(tuple(codings))
         return names
 
 

@@ -103,10 +103,9 @@ def split_messages(file: IO[bytes]) -> Iterator[bytes]:
     yield pending
 
 
+@lru_cache(maxsize=4096)
 def first(field: str) -> str:
     """The text of a field's first component."""
-    if not field or field.isalnum():
-        return field
     if "^" in field or "~" in field or "&" in field:
         field = field.partition("~")[0].partition("^")[0].partition("&")[0]
     return text_of(field)

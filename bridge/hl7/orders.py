@@ -37,6 +37,10 @@ class Order:
         return {first(self.orc[1]).upper(), first(self.orc[5]).upper()}
 
     @property
+    def is_cancelled(self) -> bool:
+        return self.orc is not ABSENT and not CANCELLED.isdisjoint(self.states)
+
+    @property
     def has_ended(self) -> bool:
         """Whether it was cancelled, discontinued, held, replaced or completed."""
         return not _ENDED.isdisjoint(self.states)
@@ -71,7 +75,7 @@ def _path(obx: Segment) -> tuple[str, ...]:
 
 def context_of(order: Order, interpreter: Interpreter) -> Context:
     specimen = specimen_of(order, interpreter)
-    names = interpreter.names(read_codings(obx[3]) for _, obx in order.results)
+    names = interpreter.names(tuple([read_codings(obx[3]) for _, obx in order.results]))
     laboratory = names.isdisjoint(VITAL_SIGNS) and bool(
         (specimen and interpreter.specimen(specimen) != "unknown")
         or names & BLOOD_GAS
@@ -94,8 +98,10 @@ def specimen_of(order: Order, interpreter: Interpreter) -> tuple[str, ...]:
     if role and first(role).upper() in _NOT_A_PATIENT:
         return ("control",)
     if not kind:
-        stated = (obx[5] for _, obx in order.results if _asks_for_specimen(obx[3]))
-        kind = next(stated, "")
+        for _, obx in order.results:
+            if _asks_for_specimen(obx[3]):
+                kind = obx[5]
+                break
     if source and interpreter.specimen(coded_texts(source)) != "unknown":
         return coded_texts(kind) + coded_texts(source)
     return coded_texts(kind)

@@ -106,7 +106,9 @@ def _read_order(
         RequestReader(order, subject, message, clock, parsed).read(is_result)
     if not is_result:  # the values quoted in an order are old, but for the code status that it sets
         asked = ((number, obx, read_codings(obx[3])) for number, obx in order.results)
-        order.results = [(n, obx) for n, obx, c in asked if "ComfortCare" in interpreter.names([c])]
+        order.results = [
+            (n, obx) for n, obx, c in asked if "ComfortCare" in interpreter.names((c,))
+        ]
         if order.has_ended:
             order.results = []
     if is_result or order.results:

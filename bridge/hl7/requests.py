@@ -3,7 +3,7 @@
 from bridge.care import NOT_TAKEN, OTHER_ORDER, CareWriter
 from bridge.facts import Cancellation, OrderUpdate, ParsedMessage, ResultVersion, Subject
 from bridge.hl7.message import Message, components, first, text_of
-from bridge.hl7.orders import CANCELLED, Order, read_codings, specimen_of
+from bridge.hl7.orders import Order, read_codings, specimen_of
 from bridge.times import Clock
 from chart.errors import ParseIssue, UnusableError
 from chart.messages import Observation
@@ -23,13 +23,12 @@ class RequestReader:
         orc, obr = order.orc, order.obr
         numbers = (first(orc[2]) or first(obr[2]), first(orc[3]) or first(obr[3]))
         self._keys = [f"care|{number[:100]}" for number in dict.fromkeys(numbers) if number]
-        self._states = order.states
 
     def read(self, is_result: bool) -> None:
         """A culture's result also shows that it was taken."""
         codings = read_codings(self._order.obr[4])
         care = self._interpreter.order(codings, specimen_of(self._order, self._interpreter))
-        if not is_result and self._states & CANCELLED:
+        if not is_result and self._order.is_cancelled:
             self._cancel_results()
         try:
             if care and care.kind in CULTURES:
@@ -48,7 +47,7 @@ class RequestReader:
         key = self._keys[0] if self._keys else ""
         version = ResultVersion("", key, issued_ms=issued_ms, order=key) if key else None
         writer = CareWriter(self._parsed, self._subject, version, "OBR")
-        if self._states & CANCELLED or first(self._order.obr[25]).upper() == "X":
+        if self._order.is_cancelled or first(self._order.obr[25]).upper() == "X":
             self._cancel()
         elif (time_ms := self._collected_ms()) and not self._clock.is_ahead(time_ms):
             writer.begin(time_ms, Observation(care.kind, 1.0, text=care.text))
@@ -62,7 +61,7 @@ class RequestReader:
         awaited = (
             first(self._order.orc[5]).upper() in _NOT_BEGUN
             or first(obr[25]).upper() in _NO_SPECIMEN_YET
-            or (first(obr[11]).upper() in _STILL_TO_COLLECT and "NW" in self._states)
+            or (first(obr[11]).upper() in _STILL_TO_COLLECT and "NW" in self._order.states)
         )
         written = first(spm[17]) or ("" if awaited and not received else first(obr[7])) or received
         return self._clock.read(written) if written else None
@@ -86,7 +85,7 @@ class RequestReader:
             ]
 
     def _end_by_number(self) -> None:
-        if self._states & CANCELLED:
+        if self._order.is_cancelled:
             self._cancel()
         end_ms = self._end_ms()
         self._parsed.facts += [OrderUpdate(self._subject, end_ms, k, "ended") for k in self._keys]

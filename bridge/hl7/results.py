@@ -3,7 +3,6 @@
 from bridge.facts import Cancellation, ParsedMessage, Results, ResultVersion, Subject
 from bridge.hl7.message import Message, Segment, components, first, text_of
 from bridge.hl7.orders import (
-    CANCELLED,
     Order,
     coded_texts,
     context_of,
@@ -44,10 +43,11 @@ class OrderReader:
         self._filler = order.filler
         self._time, self._status = first(obr[7]) or first(order.spm[17]), first(obr[25]).upper()
         self._by_time: dict[int, Results] = {}
+        self._reported_ms = clock.read_issue_time(first(obr[22]))
 
     def read(self) -> None:
         order, issues = self._order, self._parsed.issues
-        if self._filler and (self._status == "X" or not CANCELLED.isdisjoint(order.states)):
+        if self._filler and (self._status == "X" or order.is_cancelled):
             issued_ms, _ = self._issue_time("")
             time_ms = self._clock.try_read(self._time) or issued_ms or self._parsed.received_ms
             self._cancel(time_ms, self._filler, None, issued_ms)
@@ -112,8 +112,7 @@ class OrderReader:
 
     def _issue_time(self, analysed: str) -> tuple[int | None, bool]:
         """The later of OBR-22 and OBX-19, and whether there is one; or else MSH-7."""
-        read = self._clock.read_issue_time
-        stated_ms = read(first(self._order.obr[22]))
+        read, stated_ms = self._clock.read_issue_time, self._reported_ms
         if analysed and (analysed_ms := read(first(analysed))):
             stated_ms = max(analysed_ms, stated_ms or 0)
         return stated_ms or read(self._sent), stated_ms is not None

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from bridge.facts import Id, Subject
 from bridge.hl7.message import ABSENT, Segment, components, first, text_of
-from bridge.site import Sender
+from bridge.site import Sender, class_in_ward
 from bridge.times import parse_birth
 from chart.events import Sex
 
@@ -17,10 +17,9 @@ MAX_IDS = 16
 _SEXES: dict[str, Sex] = {"F": "female", "M": "male", "O": "other", "A": "other", "X": "other"}
 
 
+@lru_cache(maxsize=16384)  # a patient's messages repeat their ids
 def read_ids(field: str, sender: Sender) -> tuple[Id, ...]:
     """The ids in a CX field, medical record numbers first."""
-    if not field:
-        return ()
     ids: list[Id] = []
     records = 0
     for repetition in field.split("~")[:MAX_IDS]:
@@ -56,7 +55,7 @@ def read_subject(segments: Mapping[str, Segment], sender: Sender, facility: str)
         next(iter(read_ids(pid[18], sender)), None),
         parse_birth(pid[7].strip()),
         _SEXES.get(pid[8].strip()[:1].upper()),
-        sender.patient_class((patient_class,)),
+        class_in_ward(sender.patient_class((patient_class,)), ward),
         ward or None,
         f"{room}-{bed}" if room and bed else room or bed or None,
         facility,

@@ -78,6 +78,7 @@ CLINIC = adt("A04", "0800", setting="O")
         ([pulse("0900", "O")], True),
         ([encounter(setting="AMB")], True),
         ([adt("A01", "0800"), adt("A07", "0900", setting="O")], True),
+        ([adt("A04", "0800", setting="O", place="ED^^4")], False),
         ([encounter(setting="LOCAL7")], False),
         ([adt("A04", "0800", setting="U")], False),
         ([adt("A01", "0800"), pulse("0900", "O")], False),
