@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from chart.codemap import IGNORE
 from chart.errors import UnusableError
+from cohort import care
 from cohort.codes import Codes, fold
 from cohort.options import ReadOptions, pairs
 
@@ -213,9 +214,11 @@ class Layouts:
             text = by_fold.get(fold(self._named.get("text_value", "textvalue")))
             roles = {role: name for role, name in roles.items() if role not in _LONG_ROLES}
             roles |= {"text_value": text} if text else {}
-            taken = {*roles.values(), *ignored}
+            taken, is_timed = {*roles.values(), *ignored}, "time" in roles or "ICULOS" in roles
             for name in names:
-                if name not in taken and self._codes.target(name.strip()):
+                target = self._codes.target(name.strip())
+                # With no times, a dose or a culture may have come long after the vital signs.
+                if name not in taken and target and (is_timed or target.name not in care.NAMED):
                     beside = [
                         h for word in UNIT_WORDS for h in (fold(name) + word, word + fold(name))
                     ]

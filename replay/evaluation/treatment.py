@@ -70,7 +70,7 @@ def against_clinicians(evaluation: Evaluation, resampler: Resampler) -> Figures 
         return {
             "septic_stays": own.sum(),
             "alerted_first": (own & first).sum(),
-            "acted_before_any_vital_sign": (own & ~had_chance).sum(),
+            "acted_by_first_vital_sign": (own & ~had_chance).sum(),
             **resampler.figure("alerted_first_share", own & first, own),
             **resampler.figure("news2_first_share", own & news2_first, own),
             "median_hours_ahead": median(ahead),

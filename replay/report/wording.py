@@ -141,8 +141,8 @@ def _against_clinicians(own: Figures) -> tuple[str, str]:
         behind += f", by a median of {own['median_hours_ahead']:,.1f} hours"
     elif own["alerted_first"]:
         behind += ", which is too few to say by how long"
-    if blind := own["acted_before_any_vital_sign"]:
-        behind += f". In {blind:,}, they had acted before any vital sign was charted"
+    if blind := own["acted_by_first_vital_sign"]:
+        behind += f". In {blind:,}, they had acted by the time of the first vital sign"
     return (
         f"Ahead of the clinicians in {own['alerted_first_share']:.0%} of septic stays.",
         f"{behind}.",

@@ -59,3 +59,9 @@ def test_drugs_and_drains_charted_later_correct_nothing(read):
     lines = [f"{AT},{row},2024-03-13 1{number}:00\n" for number, row in enumerate(rows)]
     cohort = read("encounter_id,time,code,value,text_value,available_at\n" + "".join(lines))
     assert (len(cohort.entry_of), len(cohort.corrections)) == (4, 0)
+
+
+def test_care_with_no_time_is_not_put_at_the_first_vital_signs(read):
+    cohort = read("visit_id,HR,blood_culture,antibiotic\nV1,130,1,1\n")
+    assert care(cohort) == [("HR", 130, None)]
+    assert "not used: blood_culture, antibiotic" in " ".join(cohort.notes)
