@@ -33,6 +33,7 @@ STAYS_AT_ONCE = 512
 class Replayed:
     risk: NDArray[np.float32]  # after each event of the cohort; NaN where unscored
     alerting: NDArray[np.bool_]
+    isolated: NDArray[np.bool_]  # the risk rests on an isolated sign, and pages only if far higher
     alerts: pl.DataFrame  # as `alert_table` gives, with event (the deciding one), as they were sent
     held: pl.DataFrame  # likewise, the decisions that paged nobody
     shares: Counter[tuple[str, str]]  # by variable and basis, summed over the model's raised alerts
@@ -52,6 +53,7 @@ class Replayed:
             self,
             risk=self.risk[wanted],
             alerting=self.alerting[wanted],
+            isolated=self.isolated[wanted],
             alerts=own(self.alerts),
             held=own(self.held),
             findings={int(numbers[e]): found for e, found in self.findings.items() if wanted[e]},
@@ -67,7 +69,7 @@ def replay(
 ) -> Replayed:
     """Score every event. `advance` is told how many more are done."""
     risk = np.empty(len(cohort.events), np.float32)
-    alerting = np.empty(len(cohort.events), bool)
+    alerting, isolated = np.empty((2, len(cohort.events)), bool)
     alerts: list[pl.DataFrame] = []
     shares: dict[int, Counter[tuple[str, str]]] = {}
     findings: dict[int, Finding] = {}
@@ -77,7 +79,8 @@ def replay(
     local = partial(replay_together, engine=engine)
     for number, part in pool.share(parts, local) if pool else enumerate(map(local, parts)):
         rows, _ = spans(cohort.first_events, groups[number])
-        risk[rows], alerting[rows], shares[number] = part.risk, part.alerting, part.shares
+        risk[rows], alerting[rows], isolated[rows] = part.risk, part.alerting, part.isolated
+        shares[number] = part.shares
         decided = pl.concat([part.alerts, part.held])
         alerts.append(decided.with_columns(event=rows[decided["event"].to_numpy()]))
         findings |= {int(rows[event]): found for event, found in part.findings.items()}
@@ -85,7 +88,13 @@ def replay(
     table = pl.concat(alerts).sort("emitted_ms", "event", "sequence")
     summed = sum((shares[number] for number in sorted(shares)), Counter[tuple[str, str]]())
     return Replayed(
-        risk, alerting, *_sent_and_held(table), summed, findings, *_rules_in_force(cohort, engine)
+        risk,
+        alerting,
+        isolated,
+        *_sent_and_held(table),
+        summed,
+        findings,
+        *_rules_in_force(cohort, engine),
     )
 
 
@@ -106,7 +115,7 @@ def _rules_in_force(cohort: Cohort, engine: Engine) -> tuple[list[Rules], NDArra
 def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
     """Replay a few hundred stays, all open at once."""
     risk = np.full(len(cohort.events), np.nan, np.float32)
-    alerting = np.zeros(len(cohort.events), bool)
+    alerting, isolated = np.zeros((2, len(cohort.events)), bool)
     arrival_ms = cohort.events["available_ms"].to_numpy()
     alerts: list[Alert] = []
     deciding: list[int] = []
@@ -123,6 +132,7 @@ def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
                 sent = np.cumsum(is_sent) - is_sent
                 rows, is_own = rows[sent], is_own[sent]
             risk[rows[is_own]] = np.array(result.risks, np.float32)[is_own]
+            isolated[rows[is_own]] = np.array(result.isolated)[is_own]
             alerting[rows[np.array(result.alerting) & is_own]] = True
             findings |= {int(rows[n]): found for n, found in enumerate(result.findings) if found}
             for position, alert in zip(result.deciding, result.alerts, strict=True):
@@ -138,7 +148,7 @@ def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
         for encounter in encounters.values():
             engine.release(encounter)
     table = alert_table(alerts).with_columns(event=pl.Series(deciding, dtype=pl.Int64))
-    return Replayed(risk, alerting, *_sent_and_held(table), shares, findings)
+    return Replayed(risk, alerting, isolated, *_sent_and_held(table), shares, findings)
 
 
 def _sent_and_held(alerts: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -247,7 +247,7 @@ def _choose(evaluation: Evaluation, fitted: Flags, policy: Policy, goal: Goal) -
     among = fitted & _among(evaluation, goal)
     peaks, screened = (
         np.maximum.reduceat(column * counts, evaluation.cohort.first_events[:-1])[among]
-        for column in (evaluation.risk.astype(float), evaluation.screened)
+        for column in (evaluation.paging_risk.astype(float), evaluation.screened)
     )
     # A threshold between each two peaks, from the one that no stay reaches downwards.
     levels = np.unique(peaks)[::-1]

@@ -24,7 +24,7 @@ def equal_burden(evaluation: Evaluation, resampler: Resampler) -> Figures:
             "curves": {},
             "cutoffs": [],
         }
-    margin = evaluation.margin
+    margin = evaluation.over_threshold(evaluation.paging_risk)
     own = outcomes.peaks(margin)
     curves, cutoffs = {MODEL: _curve(own[outcomes.cases], own[outcomes.controls])}, []
     for name, rival in evaluation.rivals.items():
@@ -47,7 +47,7 @@ def equal_burden(evaluation: Evaluation, resampler: Resampler) -> Figures:
             ]
     return {
         "cases": outcomes.cases.sum(),
-        "caught_at_10_percent": outcomes.caught(margin),
+        "caught_at_10_percent": outcomes.caught(evaluation.ranked_risk),
         "curves": curves,
         "cutoffs": cutoffs,
     }

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from alerts.episode import count_pages
+from alerts.isolated import discount
 from alerts.policy import Policy
 from chart.clock import HOUR_MS
 from chart.events import ADULT_AGE
@@ -125,10 +126,18 @@ class Evaluation:
         return np.nan_to_num(self.replayed.risk)
 
     @cached_property
-    def margin(self) -> NDArray[np.floating]:
-        """What ranks events. Settings have their own scales, so it is risk over threshold."""
+    def paging_risk(self) -> NDArray[np.floating]:
+        """What the engine sets against the threshold."""
+        return np.where(self.replayed.isolated, discount(self.risk), self.risk)
+
+    @cached_property
+    def ranked_risk(self) -> NDArray[np.floating]:
+        return self.over_threshold(self.risk)
+
+    def over_threshold(self, risk: NDArray[np.floating]) -> NDArray[np.floating]:
+        """Settings have their own scales, so their risks are compared in this form."""
         uppers = self.per_event([policy.upper for policy in self.policies])
-        return self.risk if np.ptp(uppers) == 0 else np.asarray(self.risk / uppers)
+        return risk if np.ptp(uppers) == 0 else np.asarray(risk / uppers)
 
     @cached_property
     def rivals(self) -> dict[str, Rival]:
@@ -167,7 +176,7 @@ class Evaluation:
         return np.bincount(list(self.replayed.findings), minlength=len(self.risk)) > 0
 
     def reaching(self, policies: Sequence[Policy]) -> Flags:
-        return np.asarray(self.risk >= self.per_event([policy.upper for policy in policies]))
+        return np.asarray(self.paging_risk >= self.per_event([policy.upper for policy in policies]))
 
     @cached_property
     def could_alert(self) -> Flags:
@@ -188,7 +197,8 @@ class Evaluation:
             start, end = first_events[stay : stay + 2].tolist()
             policy = policies[self.replayed.rule_of[start]]
             # After a transfer, risks keep their distance from the threshold.
-            risks = (self.risk[start:end] * (policy.upper / uppers[start:end])).clip(max=_MOST_RISK)
+            risks = self.paging_risk[start:end] * (policy.upper / uppers[start:end])
+            risks = risks.clip(max=_MOST_RISK)
             found = [findings.get(event) for event in range(start, end)]
             pages[stay] = count_pages(policy, times_ms[start:end].tolist(), risks.tolist(), found)
         return pages

@@ -66,7 +66,7 @@ def _figures(own: Flags, evaluation: Evaluation, resampler: Resampler) -> Figure
     }
     if not evaluation.labelled:
         return figures
-    ranked = evaluation.outcomes.ranked(evaluation.margin, own[evaluation.outcomes.stay])
+    ranked = evaluation.outcomes.ranked(evaluation.ranked_risk, own[evaluation.outcomes.stay])
     ranking, resampled = auroc(ranked, len(own), resampler)
     news2 = evaluation.in_time(evaluation.rivals["NEWS2"].scores >= USUAL_CUTOFFS["NEWS2"][0])
     figures |= {

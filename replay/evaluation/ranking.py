@@ -93,14 +93,17 @@ def discrimination(evaluation: Evaluation, resampler: Resampler) -> dict[str, Fi
             "curve": ranking.curves(),
         }
 
-    model = auroc(outcomes.ranked(evaluation.margin), stays, resampler)
+    model = auroc(outcomes.ranked(evaluation.ranked_risk), stays, resampler)
     figures, known = {MODEL: describe(*model)}, np.ones(len(evaluation.risk), bool)
     for name, rival in evaluation.rivals.items():
         scores, rows = rival.scores, rival.known
         if not evaluation.has_onsets:
             scores, rows = rival.peaks, rival.fair
         if not np.array_equal(rows, known):
-            known, model = rows, auroc(outcomes.ranked(evaluation.margin, rows), stays, resampler)
+            known, model = (
+                rows,
+                auroc(outcomes.ranked(evaluation.ranked_risk, rows), stays, resampler),
+            )
         ranking, resampled = auroc(outcomes.ranked(scores, rows), stays, resampler)
         figures[name] = describe(ranking, resampled) | {
             "model_gain": model[0].auroc - ranking.auroc,
