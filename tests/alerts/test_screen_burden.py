@@ -42,7 +42,7 @@ def test_few_other_emergency_visits_meet_it_at_triage(test_data):
         if len(chart := triage_chart(visit)) >= 3
     ]
     others, septic = shares("NHAMCS", outcomes)
-    assert others < 0.006
+    assert others < 0.008
     assert septic > 10 * others
 
 

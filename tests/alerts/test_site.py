@@ -1,4 +1,6 @@
 import pickle
+import re
+from pathlib import Path
 
 import pytest
 
@@ -65,6 +67,14 @@ def test_the_name_follows_the_meaning_of_the_file(read):
         ("screen = ['severe']", "screen.0: .*'sepsis' or 'shock'"),
         ("[wards.4B]\n[wards.4b]", "wards: '4B' and '4b' are the same ward"),
         ("[wards.4B]\nversion = 'x'", "wards.4B.version: not a known key"),
+        ("[wards.PACU]\nsilent = 'yes'", "wards.PACU.silent: .*boolean"),
+        ("[holds]\ntreatment = false", "holds.treatment: not a known key"),
+        (
+            "[exclusions.x]\nafter_wards = 'OR'\nhours = 6",
+            "exclusions.x.after_wards: must be a list",
+        ),
+        ("[exclusions.x]\nafter_wards = ['OR']", "exclusions.x.hours: .*required"),
+        ("[exclusions.x]\nafter_wards = ['OR']\nhours = inf", "exclusions.x.hours: .*168"),
         ("format = 2", "format: .*1"),
         ("[wards.Ward 7]", "not TOML.*line 1"),
     ],
@@ -72,3 +82,10 @@ def test_the_name_follows_the_meaning_of_the_file(read):
 def test_a_mistake_is_refused_with_its_key(read, text, message):
     with pytest.raises(ValueError, match=f"(?s)policy.toml.*{message}"):
         read(text)
+
+
+def test_the_policies_in_the_docs_are_valid(read):
+    docs = Path(__file__).parents[2] / "docs"
+    text = "".join((docs / name).read_text() for name in ("policy.md", "going-live.md"))
+    examples = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
+    assert len({read(example).name for example in examples} - {"default"}) == len(examples) >= 6
