@@ -51,6 +51,7 @@ class CareReader:
         self._entries, self._interpreter = entries, interpreter
         self._clock, self._parsed = clock, parsed
         self._cultures: set[object] = set()  # an order, its specimen and its results tell of one
+        self._medications: dict[Entry, tuple[Coding, ...]] = {}
         self._specimens = {
             request: entry.content
             for entry in entries.all
@@ -93,18 +94,23 @@ class CareReader:
 
     def _drug(self, entry: Entry, dose: MedicationAdministration) -> tuple[Coding, ...]:
         reference = dose.medication_reference
-        drug = [*codings_of(dose.medication_codeable_concept), *_displayed(reference)]
         found = self._entries.find(reference, entry)
-        if found and isinstance(medication := found.content, Medication):
-            drug = [*codings_of(medication.code), *drug]
-            for ingredient in medication.ingredient[:MAX_CODINGS]:
-                part = self._entries.find(ingredient.item_reference, found)
-                if part and isinstance(part.content, Medication):
-                    drug += codings_of(part.content.code)
-                drug += codings_of(ingredient.item_codeable_concept)
-                drug += _displayed(ingredient.item_reference)
-            drug += codings_of(medication.form)
-        return tuple(drug)
+        if found and found not in self._medications:
+            self._medications[found] = self._medication(found)
+        described = self._medications[found] if found else ()
+        return (*described, *codings_of(dose.medication_codeable_concept), *_displayed(reference))
+
+    def _medication(self, entry: Entry) -> tuple[Coding, ...]:
+        if not isinstance(medication := entry.content, Medication):
+            return ()
+        parts: list[Coding] = []
+        for ingredient in medication.ingredient[:MAX_CODINGS]:
+            part = self._entries.find(ingredient.item_reference, entry)
+            if part and isinstance(part.content, Medication):
+                parts += codings_of(part.content.code)
+            parts += codings_of(ingredient.item_codeable_concept)
+            parts += _displayed(ingredient.item_reference)
+        return (*codings_of(medication.code), *parts[:MAX_CODINGS], *codings_of(medication.form))
 
     def record(self, entry: Entry, record: CareRecord) -> None:
         """A ServiceRequest, a Procedure, a Consent or a Flag."""
@@ -123,7 +129,7 @@ class CareReader:
             done = record.status == "completed" or entry.kind == "Procedure"
             taken = (specimen and specimen.collected) or (done and record.span.start)
             if taken:
-                self._culture(entry, subject, care, taken, self._version(entry))
+                self._culture(entry, subject, care, taken)
             else:
                 self._await_specimen(entry, subject, care)
         elif record.status in _RUNNING | _OVER and (
@@ -170,7 +176,7 @@ class CareReader:
                 self.retract(entry)
         elif specimen.collected and care and care.kind in CULTURES:
             subject = self._subject(entry, specimen.subject, None)
-            self._culture(entry, subject, care, specimen.collected, self._version(entry))
+            self._culture(entry, subject, care, specimen.collected)
         elif requests and (time_ms := self._clock.try_read(specimen.collected)):
             subject = self._subject(entry, specimen.subject, None)
             for request in requests:
@@ -193,7 +199,7 @@ class CareReader:
             self.retract(entry)
         elif taken and (result.subject or result.encounter):
             subject = self._subject(entry, result.subject, result.encounter)
-            self._culture(entry, subject, care, taken, self._version(entry))
+            self._culture(entry, subject, care, taken)
         return True
 
     def retract(self, entry: Entry) -> None:
@@ -205,19 +211,11 @@ class CareReader:
                 )
                 self._parsed.facts.append(fact)
 
-    def _culture(
-        self,
-        entry: Entry,
-        subject: Subject,
-        care: OrderedCare,
-        taken: str,
-        version: ResultVersion | None,
-    ) -> None:
+    def _culture(self, entry: Entry, subject: Subject, care: OrderedCare, taken: str) -> None:
         time_ms = self._clock.read(taken)
         if (key := (subject.patient or subject.visit, time_ms, care.kind)) not in self._cultures:
             self._cultures.add(key)
-            writer = CareWriter(self._parsed, subject, version, entry.where)
-            writer.begin(time_ms, Observation(care.kind, 1.0, text=care.text))
+            self._writer(entry, subject).begin(time_ms, Observation(care.kind, 1.0, text=care.text))
 
     def _specimen_in(
         self, entry: Entry, references: list[Reference] | list[Reference | None]

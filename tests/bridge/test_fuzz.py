@@ -19,14 +19,20 @@ from tests.bridge.feeds import (
     HR,
     LACTATE,
     Feed,
+    administration,
     adt,
+    at,
     bundle,
     concept,
     encounter,
     iso,
     observation,
     obx,
+    orm,
     oru,
+    ras,
+    record,
+    rxa,
 )
 from tests.support.patients import as_event
 
@@ -36,6 +42,11 @@ MESSAGES = [
     oru(obx(HR, 80, "/min"), obx(LACTATE, "<^2", "mmol/L", "P", kind="SN"), "SPM|1|||BLDA"),
     oru(obx("85354-9^^LN", "120/80", status="C"), obx("67775-7^^LN", "A^Alert"), visit=""),
     oru(*(obx(f"{code}^^LN", 4) for code in ("9267-6", "9268-4", "9270-0")), patient="P2^^^HOSP"),
+    ras(rxa("1^Cefepime"), rxa("2^Dopamine", "0900", "0930", "5", "ug/kg/min", f21="U")),
+    ras(rxa("3^Saline", amount="500", unit="mL"), rxa("1^Cefepime", status="RE")),
+    orm("4^Urine culture", f7=at("0900")),
+    orm("5^Comfort care", "TQ1|||||||202603100900|202603101000"),
+    orm("", control="DC"),
     *(
         adt(
             event,
@@ -76,6 +87,25 @@ RESOURCES = bundle(
     ),
     observation(id="o1", component=[{"code": concept("9267-6"), "valueInteger": 3}]),
     observation(id="o2", resourceType="DiagnosticReport", result=[{"reference": "Observation/o1"}]),
+    administration(
+        "Dopamine",
+        medicationReference={"reference": "#m"},
+        contained=[record("Medication", "m", ingredient=[{"itemReference": {"reference": "#m"}}])],
+        dosage={
+            "rateRatio": {
+                "numerator": {"value": 5, "code": "ug/kg"},
+                "denominator": {"value": 1, "code": "min"},
+            }
+        },
+        effectivePeriod={"start": iso("0900"), "end": iso("1000")},
+    ),
+    record("ServiceRequest", status="active", code=concept("600-7"), authoredOn=iso("0900")),
+    record(
+        "Specimen",
+        request=[{"reference": "ServiceRequest/r1"}],
+        collection={"collectedDateTime": iso("1000")},
+    ),
+    record("Flag", status="inactive", code=concept("133918004"), period={"start": iso("0900")}),
     {"request": {"method": "DELETE", "url": "Observation/o1"}},
 )
 ODD_VALUES = [
