@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from chart.errors import UnusableError
@@ -106,3 +108,12 @@ def test_every_loinc_code_has_its_check_digit_and_one_variable():
     for code in LOINC:
         digits = [int(digit) for digit in reversed(code.replace("-", ""))]
         assert sum(digits[::2] + [sum(divmod(2 * d, 10)) for d in digits[1::2]]) % 10 == 0, code
+
+
+def test_the_manual_lists_every_variable_with_its_codes():
+    docs = Path(__file__).parents[2] / "docs"
+    measurements, care = ((docs / name).read_text() for name in ("messages.md", "care-events.md"))
+    for v in VARIABLES:
+        row = f"| {v.name} | `{v.unit}` | {v.possible[0]:g} to {v.possible[1]:g} |"
+        codes = f"| {v.loinc} | {v.mdc} | {v.snomed} |"
+        assert f"`{v.name}`" in care if v.care else row in measurements and codes in measurements
