@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from chart.clock import MINUTE_MS, now_ms
+from stream.board import answering
 from stream.board.queries import board
 from tests.board.harness import CHROMIUM, Served
 
@@ -13,6 +14,7 @@ def serve(cluster, monkeypatch):
     """Starts boards that share no census between requests, so a test sees its writes at once."""
     monkeypatch.setattr(board, "_CENSUS_SECONDS", 0)
     monkeypatch.setattr(board, "_CENSUS_SHARE", float("inf"))
+    monkeypatch.setattr(answering, "_PUBLISH_SECONDS", 60)  # however slow this machine is
     started = []
 
     def start(engine=None, **settings):

@@ -56,7 +56,7 @@ def test_a_snooze_expires(cluster, clock, ward):
 
 def test_an_escalation_breaks_a_snooze_and_outdates_the_old_buttons(cluster, ward):
     cluster.create_topics()
-    ward.feed(vitals("E1", ago(4), WELL | {"HR": 118}))
+    ward.feed(vitals("E1", ago(4), WELL | {"HR": 108, "Temp": 37.5}))
     seen = ward.rows()["E1"]
     ward.act(seen, "snooze")
     assert [alert.kind for alert in ward.feed(vitals("E1", ago(1), SEPTIC)).alerts] == ["escalated"]

@@ -1,7 +1,10 @@
 """Treatment, and decisions that were held back, as the board shows them."""
 
+import json
+
 import pytest
 
+from alerts.answers import decode_answer, ending_event
 from tests.board.harness import ago
 from tests.support.patients import SEPTIC, WELL, at, movement, vitals
 from tests.support.scripted import scripted_engine
@@ -118,6 +121,17 @@ def test_worsening_that_treatment_held_back_is_shown_beside_the_answer(cluster, 
     assert ward.rows()["E1"]["alert_state"] == "acknowledged"
     assert "Worse since, and not paged: a blood culture" in ward.text("/")
     assert ward.act(ward.rows()["E1"], "treating").status == 201
+
+
+def test_a_risk_over_the_threshold_with_no_alert_says_why(cluster, ward):
+    cluster.create_topics()
+    ward.feed(vitals("E1", ago(1), WELL | {"HR": 116}), vitals("E2", ago(1), FEBRILE))
+    answer = ward.act(ward.rows()["E2"], "not_sepsis", reason="Transfusion").json["action"]
+    ward.feed(ending_event(decode_answer(json.dumps(answer).encode())))
+    causes = {name: (row["alert"], row["no_alert_because"]) for name, row in ward.rows().items()}
+    assert causes == {"E1": (None, "isolated_sign"), "E2": (None, "not_sepsis")}
+    for words in ("Not paged: an isolated sign", "A clinician answered"):
+        assert words in ward.text("/")
 
 
 def test_comfort_care_is_shown_however_long_ago_it_was_ordered(ward):

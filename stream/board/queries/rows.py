@@ -10,7 +10,7 @@ from chart.scores import INPUTS, VALID_HOURS, news2, total
 from chart.variables import BY_NAME
 from stream.board.queries.patients import Patient
 from stream.board.queries.summaries import ChartSummary
-from stream.board.queries.views import DataState, News2, OpenAlert, Point, Row, Trend
+from stream.board.queries.views import DataState, News2, NoAlertCause, OpenAlert, Point, Row, Trend
 from stream.engine.encounter import EncounterState
 
 RECENT_HOURS = 12
@@ -77,6 +77,7 @@ def _row(
         recent_risks=[Point(to_datetime(at), value) for at, value in risks if at >= since_ms],
         alert_state=patient.alert_state,
         alert=_open_alert(patient, summary) if state.episode.open else None,
+        no_alert_because=_no_alert_cause(patient),
         treatment=None if state.episode.is_alerting else patient.answer,
         given=[describe_treatment(done) for done in care.given(now_ms)],
         comfort_care_since=to_datetime(care.comfort_care.time_ms) if care.comfort_care else None,
@@ -96,6 +97,15 @@ def _data_state(patient: Patient, summary: ChartSummary | None, missing: list[st
     if summary is None:
         return "loading"
     return "thin" if len(missing) >= _MISSING_WHEN_THIN else "current"
+
+
+def _no_alert_cause(patient: Patient) -> NoAlertCause | None:
+    state = patient.stored.state
+    if patient.group != "scored" or (state.risk or 0) < patient.scale.upper_threshold:
+        return None
+    if state.episode.dismissed_ms is not None:
+        return "not_sepsis"
+    return "isolated_sign" if state.isolated else None
 
 
 def _open_alert(patient: Patient, summary: ChartSummary | None) -> OpenAlert:

@@ -17,6 +17,7 @@ AlertState = Literal[
 ]
 DataState = Literal["current", "thin", "stale", "no_data", "under_18", "loading"]
 FeedState = Literal["live", "quiet", "rejected", "empty"]
+NoAlertCause = Literal["not_sepsis", "isolated_sign"]
 Trend = Literal["rising", "steady", "falling"]
 Group = Literal["alerting", "held", "scored", "unknown"]
 
@@ -77,6 +78,7 @@ class Row(Struct, weakref=True, eq=False):  # its drawing is kept for as long as
     recent_risks: list[Point]
     alert_state: AlertState
     alert: OpenAlert | None
+    no_alert_because: NoAlertCause | None  # though the risk is over its threshold
     treatment: Answer | None  # marked before any alert
     given: list[Treatment]  # in the last day
     comfort_care_since: datetime | None
