@@ -1,71 +1,88 @@
-"""From sending an event to receiving its alert, at a fixed offered rate."""
+"""From sending an event to receiving its alert: at a steady rate, and beside an odd patient."""
 
-import asyncio
 import json
-import time
-from collections.abc import Sequence
-from itertools import islice
+import random
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 
 import numpy as np
 
-from benchmarks.live.rig import Rig
+from benchmarks.live.probing import page_delays, percentiles
+from benchmarks.live.rig import Rig, load
+from benchmarks.live.seeding import seed
 from benchmarks.live.workload import Stay, as_message, hourly_rows
-from stream.runtime.kafka import Publisher, new_consumer
+from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS, now_ms, to_datetime
+from chart.events import CareSetting, Detail
 from stream.runtime.message import Message
 from tests.support.cluster import Cluster
-from tests.support.patients import SEPTIC, vitals
+from tests.support.monitors import measured, monitor
 
-_PROBE_EVERY = 100  # one event in this many is a new patient who is plainly septic
-_TICK_SECONDS = 0.002
 _WARM_SECONDS = 10  # the broker's compiler needs it
+_PROBES_A_SECOND = 50
+_ODD_AT, _WATCHED_SECONDS = 0.3, 2.3
 
 
-def latency(rig: Rig, stays: Sequence[Stay], rate: int = 2000, seconds: int = 30) -> dict:
+def latency(rig: Rig, stays: Sequence[Stay], rate: int = 2000, seconds: int = 20) -> dict:
     with rig.cluster() as cluster:
         cluster.start_worker()
-        topic = cluster.settings.topic("vitals")
-        rows = islice(hourly_rows(stays, 5000), rate * (_WARM_SECONDS + seconds))
-        messages = [as_message(topic, row) for row in rows]
-        for number in range(0, len(messages), _PROBE_EVERY):
-            name = f"probe-{number}"
-            probe = json.dumps(vitals(name, 0, SEPTIC | {"Lactate": 6, "WBC": 24})).encode()
-            messages[number] = Message(topic, name.encode(), probe)
-        delays = asyncio.run(_offer(cluster, messages, rate))
-    timed = [delay for number, delay in delays.items() if number >= rate * _WARM_SECONDS]
-    p50, p99, worst = (np.percentile(timed, [50, 99, 100]) * 1000).tolist()
-    return {
-        "events_per_s": rate,
-        "alerts": len(timed),
-        "p50_ms": p50,
-        "p99_ms": p99,
-        "max_ms": worst,
-    }
+        topic, total = cluster.settings.topic("vitals"), _WARM_SECONDS + seconds
+        rows = islice(hourly_rows(stays, 5000), rate * total)
+        timetable = [(number / rate, as_message(topic, row)) for number, row in enumerate(rows)]
+        delays = page_delays(cluster, timetable, np.arange(0, total, 0.05))
+    return {"events_per_s": rate} | percentiles(delays[20 * _WARM_SECONDS :])
 
 
-async def _offer(cluster: Cluster, messages: list[Message], rate: int) -> dict[int, float]:
-    """Each probe's delay counts from when it was due, so that a stall of the sender shows too."""
-    publisher, consumer = Publisher(cluster.settings), new_consumer(cluster.settings)
-    consumer.subscribe([cluster.settings.topic("alerts")])
-    producer = await publisher.connect()
-    await consumer.start()
-    await consumer.getmany(timeout_ms=500)
-    start, delays = time.perf_counter(), {}
+def odd_patients(rig: Rig, setting: CareSetting) -> Iterator[dict]:
+    """Each case's messages are sent at once. Other patients are timed for the two seconds after."""
+    with rig.cluster() as cluster:
+        seed(rig, cluster, ["long A", "long B"], 60, setting)
+        cluster.start_worker()
+        probes = np.arange(0, _WATCHED_SECONDS, 1 / _PROBES_A_SECOND)
+        page_delays(cluster, [], np.arange(0, _WARM_SECONDS / 2, 1 / _PROBES_A_SECOND))
+        for case, messages in _cases(cluster, setting):
+            cluster.wait_until_scored()
+            delays = page_delays(cluster, [(_ODD_AT, message) for message in messages], probes)
+            yield {"case": case, "setting": setting} | percentiles(delays)
 
-    async def receive() -> None:
-        async for record in consumer:
-            if record.key.startswith(b"probe-"):
-                number = int(record.key[6:])
-                delays[number] = time.perf_counter() - (start + number / rate)
-                if len(delays) * _PROBE_EVERY >= len(messages):
-                    return
 
-    receiving, sent = asyncio.create_task(receive()), 0
-    while sent < len(messages):
-        due = int((time.perf_counter() - start) * rate) + 1
-        for topic, key, value in messages[sent:due]:
-            await producer.send(topic, value, key)
-        sent = due
-        await asyncio.sleep(_TICK_SECONDS)
-    await asyncio.wait_for(receiving, 60)
-    await asyncio.gather(consumer.stop(), publisher.close())
-    return delays
+def _cases(cluster: Cluster, setting: CareSetting) -> Iterator[tuple[str, list[Message]]]:
+    noise, now, topic = random.Random(0), now_ms(), cluster.settings.topic
+
+    def sent(events: Sequence, to: str = "vitals") -> list[Message]:
+        return [as_message(topic(to), event) for event in events]
+
+    def merge(source: str, into: str) -> Message:
+        body = {"encounter_id": source, "time": to_datetime(now).isoformat(), "action": "merge"}
+        return Message(
+            topic("encounters"), source.encode(), json.dumps(body | {"into": into}).encode()
+        )
+
+    yield "nobody odd", []
+    rows = monitor("reversed", range(now, now - 697 * HOUR_MS, -HOUR_MS), noise)
+    rows[0].setting = setting
+    yield "697 hourly messages, newest first", sent(rows)
+    yield "a reload of 60 days", sent(monitor("long A", [now], noise))
+    labs = [
+        measured("long A", now - 29 * DAY_MS + n * MINUTE_MS, {"Lactate": noise.uniform(0.6, 2)})
+        for n in range(100)
+    ]
+    yield "100 labs 29 days late", sent(labs, "labs")
+    (length,) = cluster.store.history_lengths(["long A"])
+    (entries,) = cluster.store.history({"long A": range(length - 40_000, length)})
+    times = [event.time_ms for entry in entries for event in entry.events]
+    for name, chosen in {
+        "of 28 days": noise.sample(times, 2000),
+        "of the last": times[-2200:-200],
+    }.items():
+        fixes = [measured("long A", time_ms, {"HR": noise.gauss(78, 4)}) for time_ms in chosen]
+        for fix in fixes:
+            fix.details = [Detail(status="corrected")]
+        yield f"2,000 corrections {name}", sent(fixes)
+    yield "a merge of two stays of 60 days", [merge("long A", "long B")]
+    for count in (100, 400):
+        ids = [f"chain {count} {number}" for number in range(count + 1)]
+        rows = [monitor(each, [now - n * HOUR_MS], noise)[0] for n, each in enumerate(ids[::-1])]
+        for row in rows:
+            row.setting = setting
+        load(cluster, rows)
+        yield f"a chain of {count} merges", [merge(*pair) for pair in pairwise(ids)]

@@ -1,28 +1,62 @@
 """How fast one worker, and its peers, get through the same backlog."""
 
+import random
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
+from typing import get_args
 
 from benchmarks.live.rig import Rig, load
-from benchmarks.live.workload import Stay, hourly_rows, one_at_a_time, with_late_labs
+from benchmarks.live.workload import WARD, Stay, hourly_rows, one_at_a_time, with_late_labs
+from chart.clock import DAY_MS, MINUTE_MS, now_ms
+from chart.events import CareSetting, Measurements
+from tests.support.cluster import Cluster
+from tests.support.monitors import monitor
 
-SHAPES = {"hourly rows": lambda rows: rows, "one observation": one_at_a_time}
-CASES = [(100, False), (5000, False), (50_000, False), (5000, True)]
+_MONITORS = 1000
 
 
 def throughput(rig: Rig, stays: Sequence[Stay], events: int) -> Iterator[dict]:
-    for shape, cut in SHAPES.items():
-        for open_encounters, late in CASES:
-            rows = cut(hourly_rows(stays, open_encounters))
-            with rig.cluster() as cluster:
-                load(cluster, islice(with_late_labs(rows) if late else rows, events))
-                peers = {"empty": rig.peer(cluster, "empty", events // 30, events // 3)}
-                # Only with few beds do its histories reach their usual length in a bearable time.
-                if open_encounters == CASES[0][0]:
-                    peers["plain"] = rig.peer(cluster, "plain", events // 10, 500)
-                ours = rig.drain(cluster, [cluster.start_worker(wait=False)])
-            figures = {"messages": shape, "open": open_encounters, "late_labs": late, **ours}
-            for name, peer in peers.items():
-                figures |= {f"{name}_{figure}": value for figure, value in peer.items()}
-                figures[f"times_{name}"] = ours["events_per_s"] / peer["events_per_s"]
-            yield figures
+    cases = {
+        "hourly rows, 100 open": hourly_rows(stays, 100),
+        "hourly rows, 5,000 open": hourly_rows(stays, 5000),
+        "hourly rows, 5,000 open, late labs": with_late_labs(hourly_rows(stays, 5000)),
+        "hourly rows, 50,000 open": hourly_rows(stays, 50_000),
+        "one observation, 5,000 open": one_at_a_time(hourly_rows(stays, 5000)),
+        "one observation, 50,000 open": one_at_a_time(hourly_rows(stays, 50_000)),
+        "a monitor on 1,000 beds": _monitors(),
+    }
+    for number, (case, rows) in enumerate(cases.items()):
+        with rig.cluster() as cluster:
+            load(cluster, islice(rows, events))
+            peers = {"empty": rig.peer(cluster, "empty", events // 30, events // 3)}
+            if number == 0:  # only with few beds do its histories reach their usual length in time
+                peers["plain"] = rig.peer(cluster, "plain", events // 10, 200)
+            for setting in get_args(CareSetting):
+                ours = _drain(rig, cluster, setting)
+                ratios = {
+                    f"times_{name}": ours["events_per_s"] / peer["events_per_s"]
+                    for name, peer in peers.items()
+                }
+                yield {"case": case, "setting": setting, **ours, **ratios}
+
+
+def _drain(rig: Rig, cluster: Cluster, setting: CareSetting) -> dict[str, float]:
+    """Afterwards nothing is left of this worker that the next could go on from."""
+    policy = rig.folder / "policy.toml"
+    policy.write_text(f'[wards.{WARD}]\nsetting = "{setting}"\n')
+    worker = cluster.start_worker(wait=False, SEPSIS_POLICY=str(policy))
+    figures = rig.drain(cluster, [worker])
+    worker.popen.terminate()
+    worker.popen.wait()
+    cluster.store.client.flushall()
+    cluster.administer(lambda admin: admin.delete_topics([cluster.settings.topic("alerts")]))
+    return figures
+
+
+def _monitors() -> Iterator[Measurements]:
+    noise, start_ms = random.Random(0), now_ms() - DAY_MS
+    for minute in count():
+        for bed in range(_MONITORS):
+            (event,) = monitor(f"E{bed}", [start_ms + minute * MINUTE_MS], noise)
+            event.ward = None if minute else WARD
+            yield event

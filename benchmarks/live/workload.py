@@ -16,6 +16,7 @@ from stream.runtime.message import Message
 
 Stay = Sequence[Measurements]
 
+WARD = "W"  # a stay's first row names it
 _LATE_HOURS = 2
 
 
@@ -48,7 +49,8 @@ def hourly_rows(stays: Sequence[Stay], open_encounters: int) -> Iterator[Measure
             stay = stays[number % len(stays)]
             for row in stay:
                 time_ms = start_ms + row.time_ms - stay[0].time_ms
-                yield Measurements(f"E{number}", time_ms, row.variables, row.values)
+                ward = WARD if row is stay[0] else None
+                yield Measurements(f"E{number}", time_ms, row.variables, row.values, ward=ward)
 
     return map(next, cycle([bed() for _ in range(open_encounters)]))
 
@@ -56,7 +58,8 @@ def hourly_rows(stays: Sequence[Stay], open_encounters: int) -> Iterator[Measure
 def one_at_a_time(rows: Iterator[Measurements]) -> Iterator[Measurements]:
     for row in rows:
         for variable, value in zip(row.variables, row.values, strict=True):
-            yield Measurements(row.encounter_id, row.time_ms, bytes([variable]), [value])
+            yield msgspec.structs.replace(row, variables=bytes([variable]), values=[value])
+            row.ward = None
 
 
 def with_late_labs(rows: Iterator[Measurements], share: float = 0.05) -> Iterator[Measurements]:
@@ -71,11 +74,16 @@ def with_late_labs(rows: Iterator[Measurements], share: float = 0.05) -> Iterato
 
 
 def as_message(topic: str, row: Measurements) -> Message:
+    status = row.details[0].status if row.details else "final"
     observations = [
-        Observation(VARIABLES[variable].name, value, VARIABLES[variable].unit)
+        Observation(VARIABLES[variable].name, value, VARIABLES[variable].unit, status=status)
         for variable, value in zip(row.variables, row.values, strict=True)
     ]
     body = ObservationMessage(
-        encounter_id=row.encounter_id, time=to_datetime(row.time_ms), observations=observations
+        encounter_id=row.encounter_id,
+        time=to_datetime(row.time_ms),
+        observations=observations,
+        ward=row.ward,
+        setting=row.setting,
     )
     return Message(topic, row.encounter_id.encode(), msgspec.json.encode(body))

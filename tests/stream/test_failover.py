@@ -1,19 +1,18 @@
 """The worker, the bridge and the pager while Redis fails over to its replica."""
 
-import asyncio
 import contextlib
 import signal
-import threading
 from datetime import UTC, datetime
 
 import pytest
 import redis
 
-from scripts.servers import Redis, Server, free_port
+from scripts.servers import Redis, Server
 from tests.bridge.feeds import oru
 from tests.bridge.services import Receiver, send_hl7, start_bridge, start_pager
 from tests.support.cluster import Cluster
 from tests.support.hl7 import SEPTIC
+from tests.support.proxy import moving_address
 from tests.support.waiting import wait_for
 
 PASSWORD = "hunter2-secret"
@@ -32,31 +31,6 @@ class Sentinel(Server):
             "sentinel down-after-milliseconds Sepsis 1000\nsentinel failover-timeout Sepsis 3000\n"
         )
         return ["redis-server", str(config), "--sentinel"]
-
-
-@contextlib.contextmanager
-def moving_address(ports):
-    """As a managed Redis's name: new connections go to the last of `ports`, and old ones stay."""
-
-    async def pump(reader, writer):
-        with contextlib.suppress(OSError), contextlib.closing(writer):
-            while data := await reader.read(65_536):
-                writer.write(data)
-
-    async def forward(reader, writer):
-        theirs = await asyncio.open_connection("127.0.0.1", ports[-1])
-        await asyncio.gather(pump(reader, theirs[1]), pump(theirs[0], writer))
-
-    async def serve():
-        async with await asyncio.start_server(forward, "127.0.0.1", port):
-            await asyncio.to_thread(done.wait)
-
-    port, done = free_port(), threading.Event()
-    threading.Thread(target=asyncio.run, args=(serve(),), daemon=True).start()
-    try:
-        yield f"redis://127.0.0.1:{port}/0"
-    finally:
-        done.set()
 
 
 @pytest.fixture
