@@ -38,7 +38,7 @@ class ChartSnapshot(Struct, forbid_unknown_fields=True):
     barred: set[_Key]
     issued: dict[_Key, int]
     charted_early: dict[int, int]
-    condense_at: int
+    room: int  # for readings, before it is condensed again
     horizon_ms: int
 
 
@@ -47,8 +47,8 @@ class Chart:
         "_amendments",
         "_barred",
         "_charted_early",
-        "_condense_at",
         "_issued",
+        "_room",
         "horizon_ms",
         "timeline",
     )
@@ -57,7 +57,7 @@ class Chart:
         """A condensed chart keeps a bounded part of its readings, as chart.condensing says."""
         self.timeline = Timeline()
         self.horizon_ms = NO_HORIZON_MS  # hours before it have been let go of
-        self._condense_at = _CONDENSED_EVERY if condensed else sys.maxsize
+        self._room = _CONDENSED_EVERY if condensed else sys.maxsize
         # With their issue times; and, as final, the values that a later final one replaced.
         self._amendments: list[_Amendment] = []
         self._barred: set[_Key] = set()
@@ -74,8 +74,9 @@ class Chart:
         """Take an event in. Returns the earliest time whose readings changed, if any did."""
         timeline, time_ms, received_ms = self.timeline, event.time_ms, event.received_ms
         timeline.revision += 1
-        if len(timeline) >= self._condense_at:
+        if self._room <= 0:
             self._condense()
+        self._room -= len(event.variables)
         early_ms = None
         if received_ms is not None and time_ms - received_ms > CLOCK_SKEW_MS:
             time_ms = self._charted_early.setdefault(time_ms, received_ms)
@@ -112,7 +113,7 @@ class Chart:
         return ChartSnapshot(
             *(bytes(times), bytes(variables), bytes(values), bytes(results), comparators, texts),
             *(self._amendments, self._barred, self._issued, self._charted_early),
-            *(self._condense_at, self.horizon_ms),
+            *(self._room, self.horizon_ms),
         )
 
     def restore(self, saved: ChartSnapshot) -> None:
@@ -129,16 +130,18 @@ class Chart:
         )
         self._amendments, self._barred = copy(saved.amendments), copy(saved.barred)
         self._issued, self._charted_early = copy(saved.issued), copy(saved.charted_early)
-        self._condense_at, self.horizon_ms = saved.condense_at, saved.horizon_ms
+        self._room, self.horizon_ms = saved.room, saved.horizon_ms
 
     def _condense(self) -> None:
+        self._room = _CONDENSED_EVERY
+        if not self.timeline:
+            return
         columns, self.horizon_ms = condense(self.timeline.columns)
         if len(columns.times) < len(self.timeline):
             self.timeline.replace(columns)
             if early := self._charted_early:
                 kept = set(columns.times)
                 self._charted_early = {stamp: at for stamp, at in early.items() if at in kept}
-        self._condense_at = len(columns.times) + _CONDENSED_EVERY
 
     def _as_events(self) -> list[Measurements]:
         known = self._amendments.copy()

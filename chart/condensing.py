@@ -17,7 +17,7 @@ from chart.variables import BY_NAME
 
 WHOLE_HOURS = 2  # before the newest
 # Counted in hours that have readings. By then a network has forgotten, and no rule looks as far.
-KEPT_HOURS = 240
+KEPT_HOURS = 192
 NO_HORIZON_MS = -(2**62)
 _BURST_TIMES = BURST_READINGS + 1  # with one to spare, for a retraction
 

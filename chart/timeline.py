@@ -7,6 +7,7 @@ repeats or the way in which they were cut into messages.
 from __future__ import annotations
 
 import math
+import struct
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Set
@@ -24,8 +25,9 @@ BURST_MS = 10 * MINUTE_MS
 BURST_READINGS = 5
 
 _MIDDLE = BURST_READINGS // 2
+_pack_time = struct.Struct("q").pack
 _BLANK_HOUR = array("f", [math.nan] * len(VARIABLES))
-_SCALES = [10**variable.decimals for variable in VARIABLES]
+_SCALES = [10.0**variable.decimals for variable in VARIABLES]
 
 
 class Reading(NamedTuple):
@@ -131,7 +133,7 @@ class Timeline:
         start = len(times)
         self._changes.append((self.revision, start, count))
         self.newest_ms = time_ms
-        times.fromlist([time_ms] * count)
+        times.frombytes(_pack_time(time_ms) * count)
         self._variables += variables
         self._values.fromlist(values)
         if self._results:
@@ -141,7 +143,7 @@ class Timeline:
         if time_ms // HOUR_MS > previous_ms // HOUR_MS:
             self._newest_hour = _BLANK_HOUR[:]
         if time_ms - previous_ms <= BURST_MS:
-            values = self._medians(variables, start)
+            values = self._medians(start, start + count)
         latest = self.latest_values
         hour = self._newest_hour or latest
         for position, variable in enumerate(variables):
@@ -192,7 +194,10 @@ class Timeline:
 
         if hours_ahead:
             self._newest_hour = _BLANK_HOUR[:] if hours_ahead > 0 else None
-        latest = self._values[self._representative(self._variables.rfind(variable))]
+        newest = self._variables.rfind(variable)
+        if times[newest] - time_ms > BURST_MS:
+            return True
+        latest = self._values[self._representative(newest)]
         self.latest_values[variable] = latest
         if self._newest_hour is not None:
             self._newest_hour[variable] = latest
@@ -214,11 +219,15 @@ class Timeline:
         self, variable: int, since_ms: int | None = None, until_ms: int | None = None
     ) -> Reading | None:
         """A variable's newest reading between two times, or the median of the burst it ends."""
-        times = self._times
-        start = 0 if since_ms is None else bisect_left(times, since_ms)
-        end = len(times) if until_ms is None else bisect_right(times, until_ms, start)
-        newest = self._variables.rfind(variable, start, end)
-        return None if newest < 0 else self._reading(self._representative(newest))
+        times, variables = self._times, self._variables
+        end = len(times) if until_ms is None else bisect_right(times, until_ms)
+        newest = variables.rfind(variable, 0, end)
+        if newest < 0 or (since_ms is not None and times[newest] < since_ms):
+            return None
+        previous = variables.rfind(variable, 0, newest)
+        if previous >= 0 and times[newest] - times[previous] <= BURST_MS:
+            newest = self._representative(newest)
+        return self._reading(newest)
 
     def has_since(self, variable: int, since_ms: int) -> bool:
         newest = self._variables.rfind(variable)
@@ -321,20 +330,21 @@ class Timeline:
     def _first_change_after(self, revision: int) -> int:
         return bisect_right(self._changes, revision, key=itemgetter(0))
 
-    def _medians(self, variables: bytes, start: int) -> list[float]:
-        """What stands for each of the newest readings, which lie from `start` on."""
-        times, values, count = self._times, self._values, len(variables)
-        first = start - (BURST_READINGS - 1) * count
+    def _medians(self, start: int, end: int) -> list[float]:
+        """What stands for each reading of one time, all of different variables."""
+        times, values, count = self._times, self._values, end - start
+        variables, first = self._variables[start:end], end - BURST_READINGS * count
         # A monitor sends the same set each time, so a variable's burst lies at equal steps.
         if (
-            self._variables.endswith(variables * BURST_READINGS)
-            and times[-1] - times[first] <= BURST_MS
-            and (starts := times[first::count]) == times[first + count - 1 :: count]
+            self._variables.endswith(variables * BURST_READINGS, 0, end)
+            and times[start] - times[first] <= BURST_MS
+            and (starts := times[first:end:count]) == times[first + count - 1 : end : count]
             and len(set(starts)) == BURST_READINGS
             and CARE_IDS.isdisjoint(variables)
         ):
-            return [sorted(values[n::count])[_MIDDLE] for n in range(first, first + count)]
-        return [values[self._representative(n)] for n in range(start, start + count)]
+            burst = values[first:end].tolist()
+            return [sorted(burst[n::count])[_MIDDLE] for n in range(count)]
+        return [values[self._representative(n)] for n in range(start, end)]
 
     def _note_latest(self, variable: int) -> None:
         newest = self._variables.rfind(variable)
@@ -351,7 +361,7 @@ class Timeline:
     def _reading(self, position: int) -> Reading:
         time_ms, variable = self._times[position], self._variables[position]
         scale = _SCALES[variable]  # rounding undoes the error of keeping a value in 32 bits
-        value = round(self._values[position] * scale) / scale
+        value = (self._values[position] * scale + 0.5) // 1 / scale
         result = self._results[position] if self._results else 0
         comparators = self._comparators
         comparator = comparators.get((time_ms, variable, value)) if comparators else None
@@ -360,10 +370,17 @@ class Timeline:
         return tuple.__new__(Reading, (time_ms, variable, value, result, comparator, text))
 
     def _summarise(self, start: int, end: int) -> array[float]:
-        hour = _BLANK_HOUR[:]
-        for variable in set(self._variables[start:end]):
-            newest = self._variables.rfind(variable, start, end)
-            hour[variable] = self._values[self._representative(newest)]
+        hour, variables = _BLANK_HOUR[:], self._variables
+        last = bisect_left(self._times, self._times[end - 1], start, end)
+        if len(set(done := variables[last:end])) == len(done):
+            for variable, value in zip(done, self._medians(last, end), strict=True):
+                hour[variable] = value
+        else:
+            done.clear()
+        for variable in set(variables[start:end].translate(None, done)):
+            hour[variable] = self._values[
+                self._representative(variables.rfind(variable, start, end))
+            ]
         return hour
 
     def _representative(self, newest: int) -> int:

@@ -73,6 +73,7 @@ class Charting:
                 else:
                     into = encounter.state.merged_into = target.state.encounter_id
                     merge = MergeEvent(into, event.time_ms, [], encounter.state, event.received_ms)
+                    self._reruns.note_merge(encounter.chart.timeline, target.chart.timeline)
                     steps.append(self._enter(merge, target, position))
             steps.append(self._enter(event, encounter, position))
         return steps
@@ -132,10 +133,12 @@ class Charting:
                 measured_ms = timeline.newest_of(inputs)
             if (
                 rerun_ms is not None
-                and rules.setting == setting
+                and (rules.setting == setting or type(event) is MergeEvent)
                 and reruns.put_off(position, timeline, rerun_ms, withdrawn)
             ):
-                queued = rescored = False
+                reruns.owed[timeline], queued, rescored = rerun_ms, False, False
+        if state.merged_into:  # it ends with the risk that it had
+            queued = rescored = False
         if queued:
             self._scorer.queue(timeline, rerun_ms, rules.setting, situation.age)
         elif newest_ms is None:

@@ -1,6 +1,7 @@
 """Runs events through the engine and keeps the result, in one conditional write."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from alerts.record import encode_alert
 from chart.chart import Chart
@@ -23,6 +24,7 @@ from stream.worker.cache import CacheEntry, EncounterCache
 
 # A conflict costs a whole batch. After one, versions are checked beforehand for this many.
 _WARY_BATCHES = 200
+_GROUPED_FROM = 2000  # events; a smaller batch fits the processor's cache in any order
 _SPARE_COMPACTIONS = 8  # in a batch, beyond twice the share that its events call for
 
 
@@ -41,15 +43,20 @@ class BatchProcessor:
     ) -> tuple[BatchResult, Write]:
         """Score a batch and store it, together with whatever `write` already holds.
 
-        After any exception the events can be given again, with a new write.
+        A large batch is taken encounter by encounter, and so is its result. After any exception
+        the events can be given again, with a new write.
         """
         write = write or Write()
         ids = {event.encounter_id for event in events}
-        ids.update(event.into for event in events if type(event) is AdtEvent and event.into)
-        held = self.cache.fetch(ids, verify=self._wary_batches > 0)
+        targets = {event.into for event in events if type(event) is AdtEvent and event.into}
+        held = self.cache.fetch(ids | targets, verify=self._wary_batches > 0)
         self._wary_batches -= 1
         if NotSepsisEvent in map(type, events):
             events = _of_known_encounters(events, held)
+        if len(events) >= _GROUPED_FROM and not (
+            targets or any(item.encounter.state.merged_into for item in held.values())
+        ):
+            events = sorted(events, key=attrgetter("encounter_id"))
         try:
             result = self._run_engine(events, held)
             self._fill(write, result, held)
@@ -102,14 +109,20 @@ class BatchProcessor:
     def _compact(self, write: Write, result: BatchResult, held: dict[str, CacheEntry]) -> None:
         """Pack the loose entries of those that have enough. Beds that fall due together take turns.
 
-        Both sides of a merge are packed at once: only a snapshot holds the charts as one.
+        A merge's survivor is packed at once, since only a snapshot holds the charts as one.
         """
         due = [each for each, i in held.items() if i.event_count - i.packed_count >= PACKED_EVERY]
         due.sort(key=lambda each: held[each].packed_count - held[each].event_count)
         chosen = set(due[: _SPARE_COMPACTIONS + 2 * len(result.history) // PACKED_EVERY])
         for merge in (event for event in result.history if type(event) is MergeEvent):
-            chosen |= {merge.encounter_id, merge.source.encounter_id}
-            if held[merge.encounter_id].listed_day:  # which keeps the source's history as long
+            source, target = held[merge.source.encounter_id], held[merge.encounter_id]
+            self.engine.release(source.encounter)
+            source.encounter.chart = Chart()
+            if source.packed_count:  # to be rid of its snapshot
+                chosen.add(merge.source.encounter_id)
+            if not target.encounter.state.merged_into:
+                chosen.add(merge.encounter_id)
+            if target.listed_day:  # which keeps the source's history as long
                 write.listings[merge.encounter_id] = True
         if not chosen:
             return
@@ -123,12 +136,9 @@ class BatchProcessor:
         ):
             item = held[change.state.encounter_id]
             items = [*pack_blocks([*entries, change.entry])]
-            if change.state.merged_into:
-                self.engine.release(item.encounter)
-                item.encounter.chart, item.loose = Chart(), 0
-            else:
+            item.loose = 0 if change.state.merged_into else 1
+            if item.loose:
                 items.append(self._snapshot(item))
-                item.loose = 1
             item.packed_count = item.event_count
             write.compactions[change.state.encounter_id] = Compaction(change.loose, items)
             write.changes[number] = change._replace(loose=item.loose)

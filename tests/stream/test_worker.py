@@ -117,7 +117,8 @@ def test_a_merge_and_a_marker_outlast_a_restart_and_the_history(cluster):
     cluster.send("encounters", [movement("gone", 3, "discharge")])
     cluster.wait_until_scored()
     worker.popen.terminate()
-    wait_for(lambda: not any(s.entries for s in cluster.store.load(["old", "gone"]).values()))
+    wait_for(lambda: not cluster.store.load(["gone"])["gone"].entries)
+    assert cluster.store.load(["old"])["old"].entries  # as long as the stay that took it in
     cluster.start_worker()
     cluster.send("labs", [vitals(name, h, SEPTIC) for name in ("old", "gone") for h in (4, 5)])
     assert [kinds(cluster, name) for name in ("old", "new", "gone")] == [["raised"], [], []]
@@ -136,6 +137,7 @@ def test_everything_about_an_encounter_expires(cluster):
         for key in client.scan_iter(f"{prefix}*", count=10_000)
         if client.ttl(key) >= 0 or not key.endswith((b":layout", b":offsets", b":current"))
     }
+    days = {key: left for key, left in days.items() if left}  # notes of the moment aside
     assert days == {
         **{"encounter:A": 30, "history:A": 30, "encounter:B": 90, "history:B": 7},
         "open": 31,
