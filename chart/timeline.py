@@ -377,7 +377,7 @@ class Timeline:
                 hour[variable] = value
         else:
             done.clear()
-        for variable in set(variables[start:end].translate(None, done)):
+        for variable in set(variables[start:end].translate(None, bytes(done))):
             hour[variable] = self._values[
                 self._representative(variables.rfind(variable, start, end))
             ]
