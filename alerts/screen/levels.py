@@ -101,8 +101,9 @@ def screen(
     if not failing:
         may_be_nearing = not shock_only and values[SBP] <= SOFT_PRESSURE.limit and setting != "icu"
         return _nearing_shock(timeline, baselines) if may_be_nearing else None
+    may_be_sedated = setting == "icu" and not values[SBP] < _COLLAPSED_SBP
     is_shock = "shock" in levels and _is_shock(
-        timeline, setting, failing, _is_infected(signs, setting)
+        timeline, failing, _is_infected(signs, setting), may_be_sedated
     )
     if shock_only and not is_shock:
         return None
@@ -127,7 +128,8 @@ def shock_given_infection(
     pressure = failing.get("pressure")
     # The next set may be hours away, so a collapse does not have to be seen twice.
     has_collapsed = pressure is not None and pressure.severity >= 1
-    if not (has_collapsed or _is_shock(timeline, setting, failing, is_infected=True)):
+    may_be_sedated = setting == "icu" and not timeline.latest_values[SBP] < PRESSURE[0].limit
+    if not (has_collapsed or _is_shock(timeline, failing, True, may_be_sedated)):
         return None
     signs = [met for met in finding.criteria if not met.organ] if finding else []
     return Finding("shock", (*sorted(failing.values(), key=_SEVERITY, reverse=True), *signs))
@@ -309,14 +311,14 @@ def _is_infected(signs: list[Reading], setting: CareSetting) -> bool:
 
 
 def _is_shock(
-    timeline: Timeline, setting: CareSetting, failing: dict[Organ, Criterion], is_infected: bool
+    timeline: Timeline, failing: dict[Organ, Criterion], is_infected: bool, may_be_sedated: bool
 ) -> bool:
     lactate, pressure = failing.get("lactate"), failing.get("pressure")
     if lactate and lactate.reading.value >= _SHOCK_LACTATE:
         return is_infected or pressure is not None
     if pressure is None or not is_infected:
         return False
-    if setting == "icu" and lactate is None and not timeline.latest_values[SBP] < _COLLAPSED_SBP:
-        return False  # sedation alone keeps many a pressure low there
+    if may_be_sedated and lactate is None:
+        return False  # sedation alone keeps many a pressure low in intensive care
     time_ms = pressure.reading.time_ms
     return was_low_pressure(timeline, time_ms - WINDOW_MS, time_ms - _STAYS_LOW_MS)

@@ -92,6 +92,11 @@ class TestTreatment:
         assert (page.held, page.level, to_ms(page.time)) == (None, "shock", ms(3))
         assert page.contributors[0].variable in ("SBP", "Lactate")
 
+    @pytest.mark.parametrize(("systolic", "held"), [(84, None), (96, "treated")])
+    def test_in_intensive_care_a_low_mean_alone_may_be_sedation(self, systolic, held):
+        low = sets([2, 3], HOT | {"SBP": systolic, "DBP": 46})
+        assert alerts_of([care(0, **TREATED), *low], setting="icu")[-1].held == held
+
     def test_a_held_worsening_leaves_the_page_that_is_to_be_answered(self):
         messages = [vitals("A", 0, HOT), care(0.5, **TREATED), vitals("A", 2, FAILING)]
         assert story(messages) == [("raised", 0), ("escalated", 2, "treated")]
