@@ -43,7 +43,7 @@ def read_ids(chunk: pl.DataFrame, column: str, table: Table) -> pl.Series:
         raise rounded(inexact)
     cells = as_text(cells)
     given = cells.drop_nulls().unique()
-    ids = as_label(given).str.replace(_KEPT_AS_TEXT, "${1}${2}${3}")
+    ids = as_label(given).str.normalize("NFKC").str.replace(_KEPT_AS_TEXT, "${1}${2}${3}")
     ids = ids.set(ids.str.len_chars() > MAX_TEXT_LENGTH, None)
     scientific = ids.str.contains(_SCIENTIFIC)
     if scientific.any():

@@ -87,7 +87,11 @@ class Extract:
         chunks = self._files.chunks(part.table, part.columns)
         frames = [part.cells(part.chosen(chunk), part.roles) for chunk in chunks]
         nothing = pl.DataFrame(schema={"encounter_id": pl.String})
-        return pl.concat([nothing, *frames], how="diagonal").drop_nulls("encounter_id")
+        stays = pl.concat([nothing, *frames], how="diagonal")
+        if len(unnamed := stays.filter(pl.col("encounter_id").is_null())):
+            place = part.table.locate(unnamed[ROW][0])
+            self._omissions.add(len(unnamed), "rows", "no encounter_id", place)
+        return stays.drop_nulls("encounter_id")
 
     def _admit(self, listed: dict[Part, pl.DataFrame]) -> placing.Admissions:
         if not any(map(len, listed.values())):
@@ -132,6 +136,8 @@ class Extract:
                 if frames:
                     yield pl.concat(frames, how="diagonal")
         _check_most_were_placed(counts, firsts)
+        if not counts[None]:
+            self._omissions.note(f"{table.name} has no row that can be used.")
 
     def _wanted(self, part: Part, chunk: pl.DataFrame) -> pl.DataFrame:
         """The rows that matter, by role. Those that do not are dropped before they cost much."""

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
+from unicodedata import normalize
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -91,6 +92,7 @@ class Treatments:
 
 
 def _meaning(codes: CodeMap, drug: str, route: str | None) -> tuple[str | bool | None, ...]:
+    drug = normalize("NFKC", drug)
     coding = Coding("", "", drug) if re.search(r"[^\W\d_]{3}", drug) else Coding.bare(drug)
     found: Treatment | ParseIssue = find_treatment(codes, (coding,), (route,) if route else ())
     if isinstance(found, Treatment):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chart.antimicrobials import agents_in
 from chart.routes import route_in
-from cohort.labels.infection import Act, doses
+from cohort.labels.infection import Act
 from cohort.labels.record import Record
 
 ENOUGH_DAYS = 4
@@ -60,7 +60,7 @@ class AntimicrobialDays:
 def _courses(record: Record) -> list[_Course]:
     """In order of their first doses. A dose whose route is not stated is taken as injected."""
     by_drug: dict[str, list[_Course]] = defaultdict(list)
-    for dose in doses(record):
+    for dose in record["Antibiotic"].done():
         day, text = record.day(dose[0]), dose[1] or ""
         injected = frozenset([day] if route_in(text) != "enteral" else [])
         for drug in [agent.name for agent in agents_in(text)] or [_first_word(text)]:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from chart.antimicrobials import is_no_treatment
 from chart.clock import HOUR_MS
 from cohort.labels.conventions import Order
 from cohort.labels.record import Record
@@ -44,10 +43,6 @@ class Suspicion(NamedTuple):
         }
 
 
-def doses(record: Record) -> list[Act]:
-    return [dose for dose in record["Antibiotic"].done() if not is_no_treatment(dose[1] or "")]
-
-
 def cultures(record: Record) -> list[Act]:
     blood = [(time, text or "blood") for time, text in record["BloodCulture"].done()]
     return sorted([*blood, *record["Culture"].done()], key=_time)
@@ -75,7 +70,7 @@ def why_not_suspected(record: Record) -> str:
 def _antibiotics(record: Record) -> list[Order]:
     if record.site.conventions.suspect_from == "orders":
         return record.site.orders.get(record.facts["encounter_id"], [])
-    return [Order(time_ms, drug or "", True) for time_ms, drug in doses(record)]
+    return [Order(time_ms, drug or "", True) for time_ms, drug in record["Antibiotic"].done()]
 
 
 def _time(act: Act | Order) -> int:

@@ -10,6 +10,7 @@ from chart.clock import to_datetime
 from chart.errors import UnusableError
 from chart.variables import VARIABLES
 from cohort import read_cohort
+from cohort.extract.description import read_description
 from cohort.options import ReadOptions
 
 OMOP = Path(__file__).parents[2] / "examples" / "replay" / "omop.toml"
@@ -270,3 +271,18 @@ def test_the_omop_site_file(tmp_path):
         " ventilation"
     )
     assert cohort.events["setting"].unique(maintain_order=True).to_list() == ["emergency", "icu"]
+
+
+def test_the_site_file_in_the_docs_is_valid(tmp_path):
+    page = (OMOP.parents[2] / "docs" / "labelling.md").read_text()
+    (site := tmp_path / "site.toml").write_text(page.split("```toml")[1].split("```")[0])
+    assert [rows.file for rows in read_description(site).charted()] == [
+        "results",
+        "microbiology",
+        "mar",
+    ]
+
+
+def test_a_table_that_gives_nothing_is_noted(read):
+    cohort = read(orders="01,2024-03-13,2024-03-15,Unheardofmycine,IV\n")
+    assert "orders.csv has no row that can be used." in cohort.notes
