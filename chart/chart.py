@@ -40,10 +40,12 @@ class ChartSnapshot(Struct, forbid_unknown_fields=True):
     charted_early: dict[int, int]
     room: int  # for readings, before it is condensed again
     horizon_ms: int
+    amended_until_ms: int
 
 
 class Chart:
     __slots__ = (
+        "_amended_until_ms",
         "_amendments",
         "_barred",
         "_charted_early",
@@ -61,6 +63,7 @@ class Chart:
         # With their issue times; and, as final, the values that a later final one replaced.
         self._amendments: list[_Amendment] = []
         self._barred: set[_Key] = set()
+        self._amended_until_ms = NO_HORIZON_MS  # no later reading is barred by its time
         self._issued: dict[_Key, int] = {}  # of the newest version of a result
         self._charted_early: dict[int, int] = {}  # from a stamp that was ahead to its receipt
 
@@ -82,8 +85,12 @@ class Chart:
             time_ms = self._charted_early.setdefault(time_ms, received_ms)
         elif self._charted_early:
             early_ms = self._charted_early.get(time_ms)
-        if event.details is None and not self._barred and early_ms is None:
-            return time_ms if timeline.add(time_ms, event.variables, event.values) else None
+        if early_ms is None and time_ms > self._amended_until_ms:
+            if event.details is None:
+                return time_ms if timeline.add(time_ms, event.variables, event.values) else None
+            if results := self._only_ids(event, time_ms):
+                timeline.add(time_ms, event.variables, event.values, results)
+                return time_ms
         changed: list[Reading] = []
         details = event.details or [PLAIN] * len(event.variables)
         for variable, value, detail in zip(event.variables, event.values, details, strict=True):
@@ -93,6 +100,8 @@ class Chart:
             if early_ms is not None and self._refers_to(early_ms, detail.status, reading):
                 reading = reading._replace(time_ms=early_ms)
             changed += self._enter(detail.status, reading, detail.issued_ms)
+        if self._amendments:
+            self._amended_until_ms = max(self._amended_until_ms, time_ms, early_ms or time_ms)
         return min((reading.time_ms for reading in changed), default=None)
 
     def absorb(self, other: "Chart") -> int | None:
@@ -113,7 +122,7 @@ class Chart:
         return ChartSnapshot(
             *(bytes(times), bytes(variables), bytes(values), bytes(results), comparators, texts),
             *(self._amendments, self._barred, self._issued, self._charted_early),
-            *(self._room, self.horizon_ms),
+            *(self._room, self.horizon_ms, self._amended_until_ms),
         )
 
     def restore(self, saved: ChartSnapshot) -> None:
@@ -131,6 +140,7 @@ class Chart:
         self._amendments, self._barred = copy(saved.amendments), copy(saved.barred)
         self._issued, self._charted_early = copy(saved.issued), copy(saved.charted_early)
         self._room, self.horizon_ms = saved.room, saved.horizon_ms
+        self._amended_until_ms = saved.amended_until_ms
 
     def _condense(self) -> None:
         self._room = _CONDENSED_EVERY
@@ -161,6 +171,27 @@ class Chart:
                 Detail(reading.result, status, reading.comparator, issued_ms, reading.text)
             ]
         ]
+
+    def _only_ids(self, event: Measurements, time_ms: int) -> list[int] | None:
+        """The ids of a new set of bedside readings, if it can neither amend nor be overruled."""
+        variables, details = event.variables, event.details or ()
+        if time_ms <= (self.timeline.newest_ms or 0) or len(set(variables)) < len(variables):
+            return None
+        for variable, detail in zip(variables, details, strict=True):
+            if detail.status != "final" or detail.comparator or detail.text:
+                return None
+            if detail.issued_ms is not None and not VARIABLES[variable].bedside:
+                return None
+            if self._barred and self._is_id_amended(detail.result, variable):
+                return None
+        return [detail.result for detail in details]
+
+    def _is_id_amended(self, result: int, variable: int) -> bool:
+        return (
+            ("corrected id", result, variable) in self._barred
+            or ("retracted id", result, variable) in self._barred
+            or ("retracted id", result, ANY_VARIABLE) in self._barred
+        )
 
     def _refers_to(self, early_ms: int, status: Status, reading: Reading) -> bool:
         """Whether it repeats or amends what was charted early, or is new and shares the stamp."""
@@ -209,8 +240,8 @@ class Chart:
     def _add(self, reading: Reading) -> list[Reading]:
         time_ms, variable, value, result, *_ = reading
         if self._barred and (
-            self._is_retracted(reading)
-            or ("corrected id", result, variable) in self._barred
+            self._is_id_amended(result, variable)
+            or ("value", time_ms, variable, value) in self._barred
             or ("time", time_ms, variable) in self._barred
             or (not result and ("time without id", time_ms, variable) in self._barred)
             or ("replaced", time_ms, variable, value, result) in self._barred

@@ -117,17 +117,19 @@ class Timeline:
         """Forget the changes so far: no earlier revision will be asked for."""
         self._changes.clear()
 
-    def add(self, time_ms: int, variables: bytes, values: list[float]) -> bool:
-        """Add readings that have no id or comparator. False if all were there already."""
+    def add(
+        self, time_ms: int, variables: bytes, values: list[float], results: list[int] | None = None
+    ) -> bool:
+        """Add readings that have no comparator or text. False if all were there already."""
         times, count, previous_ms = self._times, len(variables), self.newest_ms
         if previous_ms is None:
             previous_ms = time_ms - 2 * HOUR_MS
         if time_ms <= previous_ms or len(set(variables)) < count:
-            if count == 1:
+            if count == 1 and not results:
                 return self.insert(time_ms, variables[0], values[0])
             added = False
-            for variable, value in zip(variables, values, strict=False):
-                added |= self.insert(time_ms, variable, value)
+            for reading in zip(variables, values, results or bytes(count), strict=False):
+                added |= self.insert(time_ms, *reading)
             return added
         # The usual case, in bulk: the newest readings.
         start = len(times)
@@ -136,8 +138,9 @@ class Timeline:
         times.frombytes(_pack_time(time_ms) * count)
         self._variables += variables
         self._values.fromlist(values)
-        if self._results:
-            self._results.fromlist([0] * count)
+        if results or self._results:
+            self._results = self._results or array("Q", [0]) * start
+            self._results.fromlist(results or [0] * count)
         if self._texts:
             self._texts += [None] * count
         if time_ms // HOUR_MS > previous_ms // HOUR_MS:

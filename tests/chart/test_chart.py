@@ -181,3 +181,13 @@ def test_the_latest_value_follows_bursts_late_readings_and_retractions():
     chart.apply(pulse(121, status="retracted"))
     chart.apply(pulse(122, status="retracted"))
     assert timeline.latest(0).value == timeline.latest_values[0] == 80
+
+
+@pytest.mark.parametrize("result", ["r", None])
+def test_an_amendment_ahead_of_the_chart_bars_its_own_reading_and_no_other(result):
+    chart = chart_of(pulse(0, 70), pulse(30, 180, id=result, status="retracted"))
+    for event in (pulse(20, 75, id="q"), pulse(30, 180, id=result), pulse(40, 80, id="s")):
+        chart.apply(event)
+    assert values(chart) == [70, 75, 80]
+    chart.apply(pulse(99, id="s", status="retracted"))
+    assert values(chart) == [70, 75]
