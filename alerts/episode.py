@@ -162,8 +162,9 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
                 self.organs.pop(organ, None)
             elif left[organ] < severity:
                 self.organs[organ] = left[organ]
-        if after is None or after.level != before.level:
-            self.level = after.level if after else None
+        level = after.level if after else None
+        if _LEVELS.index(level) < _LEVELS.index(before.level):
+            self.level = level
 
     def note_gap(self, evidence: Evidence, vitals_ms: int | None, policy: Policy) -> None:
         """A patient who was better when last seen, long ago, may well have recovered unseen."""

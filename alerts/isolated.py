@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from alerts.screen.levels import NEUTROPHILS, RESP, TEMP, WBC
 from alerts.screen.organs import (
     BEDSIDE,
     HR,
@@ -23,14 +22,14 @@ from alerts.screen.organs import (
     reaches_limit,
     split_limits,
 )
-from chart.scores import SIRS_BREATHS, SIRS_PULSE, SIRS_WHITE_CELLS
+from alerts.screen.signs import FEW_CELLS, MANY_CELLS, NEUTROPHILS, RESP, TEMP, WBC
+from chart.scores import SIRS_BREATHS, SIRS_PULSE
 from chart.timeline import Timeline
 from chart.variables import BY_NAME, VARIABLES
 
 ODDS_FACTOR = 3
 
 _SATURATION = BY_NAME["O2Sat"].id
-_FEW_CELLS, _MANY_CELLS = SIRS_WHITE_CELLS
 _FEW_NEUTROPHILS = VARIABLES[NEUTROPHILS].normal[0]
 _OTHER_ORGANS = split_limits([rule for rule in BEDSIDE + TESTS if rule not in PRESSURE])
 
@@ -56,7 +55,7 @@ def has_isolated_sign(timeline: Timeline, baselines: Baselines | None = None) ->
     ):
         return False
     cells = values[WBC]
-    if cells < _FEW_CELLS or cells > _MANY_CELLS or values[NEUTROPHILS] < _FEW_NEUTROPHILS:
+    if cells < FEW_CELLS or cells > MANY_CELLS or values[NEUTROPHILS] < _FEW_NEUTROPHILS:
         return False
     since_ms = (timeline.newest_ms or 0) - WINDOW_MS
     if reaches_limit(values, _OTHER_ORGANS) or not timeline.has_since(TEMP, since_ms):

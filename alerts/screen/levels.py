@@ -29,11 +29,30 @@ from alerts.screen.organs import (
     may_be_low_pressure,
     was_low_pressure,
 )
+from alerts.screen.signs import (
+    COLD,
+    FEVER,
+    FEW_CELLS,
+    HYPOTHERMIA,
+    MANY_CELLS,
+    NEUTROPENIC_CELLS,
+    NEUTROPENIC_COUNT,
+    NEUTROPHILS,
+    RESP,
+    TEMP,
+    WBC,
+    earlier_fever,
+    has_fever,
+    has_vital_sign,
+    neutropenic_count,
+    shows_infection,
+    shows_inflammation,
+    sirs_signs,
+)
 from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from chart.events import CareSetting
-from chart.scores import SIRS_BREATHS, SIRS_PULSE, SIRS_TEMPERATURES, SIRS_WHITE_CELLS
+from chart.scores import SIRS_BREATHS, SIRS_PULSE
 from chart.timeline import Reading, Timeline
-from chart.variables import BY_NAME
 
 LEVELS_BY_SETTING: dict[CareSetting, tuple[ScreenLevel, ...]] = {
     "emergency": ("sepsis", "shock"),
@@ -41,30 +60,15 @@ LEVELS_BY_SETTING: dict[CareSetting, tuple[ScreenLevel, ...]] = {
     "icu": ("shock",),  # failing organs are why most of its patients are there
 }
 
-RESP, TEMP, WBC, NEUTROPHILS = (BY_NAME[name].id for name in ("Resp", "Temp", "WBC", "Neutrophils"))
 LOOK_BACK_MS = 8 * DAY_MS  # no reading further back than this makes a difference
 
 _LATE_TEST_MS = 12 * HOUR_MS  # a result this old still counts with the signs of its own time
 _AROUND_DRAW_MS = 30 * MINUTE_MS  # on arrival, blood is often drawn before vital signs are charted
-_COLD, _FEVER = SIRS_TEMPERATURES
-_FEW_CELLS, _MANY_CELLS = SIRS_WHITE_CELLS
-_NO_SIGN = (  # the temperature comes first, and the white cells last
-    (TEMP, _COLD, _FEVER - 0.05),
-    (HR, 0, SIRS_PULSE),
-    (RESP, 0, SIRS_BREATHS),
-    (WBC, _FEW_CELLS, _MANY_CELLS),
-)
-_HYPOTHERMIA = 35
-_FEVER_SAMPLED_MS = 25 * MINUTE_MS  # so that a probe costs little more than a nurse's rounds
 _QSOFA_BREATHS = 22
 _SHOCKED_PULSE = 100
-_NEUTROPENIC_COUNT, _NEUTROPENIC_CELLS = 0.5, 1.0  # the cells stand in if there is no differential
-_NEUTROPENIC = {NEUTROPHILS: _NEUTROPENIC_COUNT, WBC: _NEUTROPENIC_CELLS}
-_NEUTROPENIA_MS = 2 * DAY_MS
 _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
-_ICU_SIGNS = 3
 _SEVERITY = attrgetter("severity")
 
 
@@ -103,7 +107,7 @@ def screen(
         return _nearing_shock(timeline, baselines) if may_be_nearing else None
     may_be_sedated = setting == "icu" and not values[SBP] < _COLLAPSED_SBP
     is_shock = "shock" in levels and _is_shock(
-        timeline, failing, _is_infected(signs, setting), may_be_sedated
+        timeline, failing, shows_infection(signs, setting), may_be_sedated
     )
     if shock_only and not is_shock:
         return None
@@ -143,7 +147,7 @@ def still_failing(
     An organ that was paged for is judged with no baseline: by now the illness would be its own.
     """
     now_ms = timeline.newest_ms or 0
-    has_sign = _has_vital_sign(_signs(timeline, now_ms))
+    has_sign = has_vital_sign(sirs_signs(timeline, now_ms))
     paged_rules = [rule for rule in BEDSIDE + TESTS if rule.organ in paged_for]
     for rule, reading in abnormal(timeline, paged_rules, now_ms - DAY_MS):
         if has_sign or (rule in BEDSIDE and rule.severity(reading.value) >= 1):
@@ -163,22 +167,22 @@ def _may_be_sepsis(timeline: Timeline, late: bool) -> bool:
     """Likewise, but for an earlier fever, which is looked for last."""
     values, now_ms = timeline.latest_values, timeline.newest_ms or 0
     temperature, cells, lactate = values[TEMP], values[WBC], values[LACTATE]
-    if cells <= _NEUTROPENIC_CELLS or values[NEUTROPHILS] <= _NEUTROPENIC_COUNT:
+    if cells <= NEUTROPENIC_CELLS or values[NEUTROPHILS] <= NEUTROPENIC_COUNT:
         return True
-    count = (values[HR] > SIRS_PULSE) + (values[RESP] > SIRS_BREATHS) + (temperature < _COLD)
-    if not (count or late or temperature >= _FEVER):
+    count = (values[HR] > SIRS_PULSE) + (values[RESP] > SIRS_BREATHS) + (temperature < COLD)
+    if not (count or late or temperature >= FEVER):
         return lactate >= HIGH_LACTATE and timeline.has_since(LACTATE, now_ms)
     if not may_be_failing(values):
         return False
     return (
         late
-        or count + (cells < _FEW_CELLS or cells > _MANY_CELLS) >= 2
-        or temperature >= _FEVER
-        or temperature <= _HYPOTHERMIA
+        or count + (cells < FEW_CELLS or cells > MANY_CELLS) >= 2
+        or temperature >= FEVER
+        or temperature <= HYPOTHERMIA
         or lactate >= _SHOCK_LACTATE
         or values[SBP] < PRESSURE[0].limit
         or (values[RESP] >= _QSOFA_BREATHS and (values[GCS] < 15 or values[AVPU] > 0))
-        or bool(_earlier_fever(timeline, now_ms - WINDOW_MS))
+        or bool(earlier_fever(timeline, now_ms - WINDOW_MS))
     )
 
 
@@ -195,21 +199,21 @@ def _failing_with_signs(
     tests, bedside = (PERFUSION, PRESSURE) if shock_only else (TESTS, BEDSIDE)
     suspects = abnormal(timeline, bedside, since_ms)
     suspects += abnormal(timeline, tests, now_ms - _LATE_TEST_MS if late else since_ms)
-    neutropenia = None if shock_only else _neutropenia(timeline, now_ms)
+    neutropenia = None if shock_only else neutropenic_count(timeline, now_ms)
     if not suspects and not neutropenia:
         return {}, []
-    signs = _signs(timeline, now_ms)
-    if not _has_vital_sign(signs):
+    signs = sirs_signs(timeline, now_ms)
+    if not has_vital_sign(signs):
         # Normal vital signs do not excuse a result, but later ones are the start of a recovery.
         results = [neutropenia, *(reading for rule, reading in suspects if rule in tests)]
         if setting == "icu" or not any(r and (late or r.time_ms == now_ms) for r in results):
             return {}, []
     if setting == "icu":
-        is_inflamed = len(signs) >= 2 or _has_fever(signs)
+        is_inflamed = len(signs) >= 2 or has_fever(signs)
     else:
         if not (signs and signs[0].variable == TEMP):
-            signs = _earlier_fever(timeline, since_ms) + signs
-        is_inflamed = _is_inflamed(signs) or any(
+            signs = earlier_fever(timeline, since_ms) + signs
+        is_inflamed = shows_inflammation(signs) or any(
             reading.time_ms >= since_ms
             and _needs_no_other_sign(reading, signs[0])
             and if_new(timeline, rule, reading, baselines)
@@ -220,10 +224,10 @@ def _failing_with_signs(
     for rule, reading in suspects:
         its_signs = signs
         if not (is_inflamed and reading.time_ms >= since_ms):
-            if not (late and rule in tests and _has_vital_sign(signs)):
+            if not (late and rule in tests and has_vital_sign(signs)):
                 continue
-            its_signs = _signs(timeline, min(now_ms, reading.time_ms + _AROUND_DRAW_MS))
-            if not _is_inflamed(its_signs):
+            its_signs = sirs_signs(timeline, min(now_ms, reading.time_ms + _AROUND_DRAW_MS))
+            if not shows_inflammation(its_signs):
                 continue
         if met := if_new(timeline, rule, reading, baselines):
             cited = signs if is_inflamed else its_signs
@@ -234,17 +238,6 @@ def _failing_with_signs(
     if neutropenia and is_inflamed and signs[0].variable == TEMP:
         failing["neutropenia"] = Criterion(neutropenia, "neutropenia")
     return failing, cited
-
-
-def _has_vital_sign(signs: list[Reading]) -> bool:
-    return bool(signs) and signs[0].variable != WBC
-
-
-def _is_inflamed(signs: list[Reading]) -> bool:
-    """Two SIRS signs. Fever or hypothermia is enough: age and beta blockers mute the others."""
-    return len(signs) >= 2 or any(
-        sign.variable == TEMP and not _HYPOTHERMIA < sign.value < _FEVER for sign in signs
-    )
 
 
 def _needs_no_other_sign(failing: Reading, sign: Reading) -> bool:
@@ -264,50 +257,10 @@ def _nearing_shock(timeline: Timeline, baselines: Baselines | None) -> Finding |
     pressure = timeline.latest(SBP, now_ms - WINDOW_MS)
     if pressure is None or not if_new(timeline, SOFT_PRESSURE, pressure, baselines):
         return None
-    signs = _signs(timeline, now_ms)
+    signs = sirs_signs(timeline, now_ms)
     if not {HR, RESP} <= {sign.variable for sign in signs}:
         return None
     return Finding("sepsis", tuple(map(Criterion, (pressure, *signs))))
-
-
-def _earlier_fever(timeline: Timeline, since_ms: int) -> list[Reading]:
-    """Paracetamol often takes a fever down before the tests are back."""
-    reading = timeline.latest(TEMP, since_ms)
-    while reading and reading.value < _FEVER:
-        reading = timeline.latest(TEMP, since_ms, reading.time_ms - _FEVER_SAMPLED_MS)
-    return [reading] if reading else []
-
-
-def _has_fever(signs: list[Reading]) -> bool:
-    return any(sign.variable == TEMP and sign.value >= _FEVER for sign in signs)
-
-
-def _signs(timeline: Timeline, time_ms: int) -> list[Reading]:
-    """The SIRS signs among the latest values of the six hours up to a time."""
-    is_now, signs = time_ms == timeline.newest_ms, []
-    for variable, low, high in _NO_SIGN:
-        if is_now and low <= timeline.latest_values[variable] <= high:
-            continue
-        reading = timeline.latest(variable, time_ms - WINDOW_MS, None if is_now else time_ms)
-        if reading and not low <= reading.value <= high:
-            signs.append(reading)
-    return signs
-
-
-def _neutropenia(timeline: Timeline, now_ms: int) -> Reading | None:
-    for variable, limit in _NEUTROPENIC.items():
-        if timeline.latest_values[variable] <= limit and (
-            count := timeline.latest(variable, now_ms - _NEUTROPENIA_MS)
-        ):
-            return count
-    return None
-
-
-def _is_infected(signs: list[Reading], setting: CareSetting) -> bool:
-    """A fast pulse and fast breathing alone go with any kind of shock."""
-    if setting == "icu" and len(signs) < _ICU_SIGNS:  # surgery alone gives two
-        return _has_fever(signs)
-    return any(sign.variable in (TEMP, WBC) for sign in signs)
 
 
 def _is_shock(

@@ -14,7 +14,7 @@ from alerts.backlog import OLD_MS, is_too_old
 from alerts.episode import LAPSE_HOURS, Evidence, Grounds
 from alerts.isolated import discount, has_isolated_sign
 from alerts.record import ClearReason, HoldReason, Source
-from alerts.screen import Finding, borderline, screen, still_failing
+from alerts.screen import Finding, borderline, screen, shock_given_infection, still_failing
 from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import NotSepsisEvent
 from chart.timeline import Timeline
@@ -90,7 +90,12 @@ def withdraw(moment: Moment) -> None:
     paged_ms = episode.paged_ms or 0
     episode.amended |= moment.withdrew_from(paged_ms)
     if episode.level and moment.withdrew_from(step.newest_ms or 0):
-        episode.take_back(_finding_of(moment.past(before=True), rules), step.finding)
+        past = moment.past(before=True)
+        before, after = _finding_of(past, rules), step.finding
+        if episode.level == "shock" and moment.care.antibiotic and moment.care.blood_culture:
+            before = shock_given_infection(past, rules.setting, before) or before
+            after = shock_given_infection(moment.chart(), rules.setting, after) or after
+        episode.take_back(before, after)
     grounds = {*filter(None, (episode.raised_on, episode.last_met))}
     grounds = grounds or {Grounds(paged_ms, step.situation.ward, rules.setting)}
     # What is left may be the readings of an earlier illness, which bear nothing out.

@@ -273,6 +273,10 @@ class TestWithdrawal:
         messages = [signs, version(6, 1), version(1.5, 2), version(6, 3), version(1.5, 2)]
         assert story(messages) == [("raised", 0), ("retracted", 0), ("raised", 0)]
 
+    def test_a_lactate_that_is_corrected_upwards_pages_as_shock(self):
+        messages = [vitals("A", 0, HOT | {"Lactate": 3}), amend(0, "corrected", Lactate=6)]
+        assert [alert.level for alert in alerts_of(messages)] == ["sepsis", "shock"]
+
     def test_shock_that_was_withdrawn_pages_when_it_comes_true(self):
         wrong = [vitals("A", 0, HOT | {"Lactate": 6}), amend(0, "corrected", Lactate=1.1)]
         messages = [*wrong, vitals("A", 3, HOT | {"Lactate": 6})]

@@ -97,6 +97,11 @@ class TestTreatment:
         low = sets([2, 3], HOT | {"SBP": systolic, "DBP": 46})
         assert alerts_of([care(0, **TREATED), *low], setting="icu")[-1].held == held
 
+    def test_such_a_shock_that_was_withdrawn_pages_when_it_comes_true(self):
+        cold = WELL | {"HR": 130, "Resp": 24, "Lactate": 5}
+        wrong = [care(0, **TREATED), vitals("A", 1, cold), amend(1, "corrected", Lactate=3)]
+        assert story([*wrong, vitals("A", 3, HOT | {"Lactate": 5})])[-1] == ("escalated", 3)
+
     def test_a_held_worsening_leaves_the_page_that_is_to_be_answered(self):
         messages = [vitals("A", 0, HOT), care(0.5, **TREATED), vitals("A", 2, FAILING)]
         assert story(messages) == [("raised", 0), ("escalated", 2, "treated")]
