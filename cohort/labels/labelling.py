@@ -154,7 +154,7 @@ def _notes(
     if children := (stays["age"] < ADULT_AGE).sum():
         yield f"The definitions are for adults, so no child's stay ({children:,}) has an onset."
     if definition != "sepsis2" and "esrd" not in stays:
-        yield "With no esrd column, end-stage renal disease may pass for acute kidney injury."
+        yield "No stay is marked esrd, so end-stage renal disease may pass for an acute injury."
     if definition == "ase" and "disposition" not in stays:
         yield (
             "There is no disposition column, so a patient who died or was transferred before the"
