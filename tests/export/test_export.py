@@ -3,14 +3,16 @@
 import json
 import stat
 from contextlib import nullcontext
+from random import Random
 
 import pytest
 
 from alerts.answers import Choice, encode_answer
-from alerts.record import decode_alert
+from alerts.record import decode_alert, encode_alert
 from chart.clock import now_ms, to_datetime
 from chart.errors import UnusableError
 from cohort import read_cohort
+from replay.runner import replay
 from stream.export.writing import export
 from stream.store.answers import AnswerStore
 from stream.store.redis import RedisStore
@@ -84,8 +86,8 @@ def test_a_live_run_exported_and_replayed_gives_the_same_alerts(cluster, tmp_pat
         movement("well", HOUR + 0.4, "discharge"),
     )
 
-    replay = cluster.start("-m", "replay.run", out, "--policy", policy, "--out", report)
-    assert replay.popen.wait(180) == 0, replay.log
+    command = cluster.start("-m", "replay.run", out, "--policy", policy, "--out", report)
+    assert command.popen.wait(180) == 0, command.log
     published = cluster.read("alerts")
     replayed = [*map(json.loads, (report / "alerts.jsonl").read_text().splitlines())]
     assert decisions(replayed) == decisions(published)
@@ -99,6 +101,52 @@ def test_a_live_run_exported_and_replayed_gives_the_same_alerts(cluster, tmp_pat
     assert review["reproduced"] == review["decisions"] == review["replayed_decisions"]
     assert (review["answered"], review["not_sepsis"]["episodes"]) == (1, 1)
     assert stat.S_IMODE(out.stat().st_mode) == 0o700
+
+
+def random_stay(random, name):
+    """Three ids that may merge, with late and amended results, care, moves and discharges."""
+    ids, sent = [f"{name}-{number}" for number in range(3)], []
+    for step in range(40):
+        own, hour, kind = (
+            random.choice(ids),
+            step / 2 - random.choice([0, 0, 0, 3]),
+            random.random(),
+        )
+        if kind < 0.55 or not sent:
+            values = random.choice([WELL, WELL, ILL, {"Lactate": random.uniform(1, 6)}])
+            sent.append(random.choice([vitals, results])(own, hour, values))
+            message = sent[-1]
+        elif kind < 0.7:
+            message, status = dict(random.choice(sent)), random.choice(["corrected", "retracted"])
+            changes = [{"value": WELL.get(seen["code"], 1)} for seen in message["observations"]]
+            message["observations"] = [
+                seen | {"status": status} | (change if status == "corrected" else {})
+                for seen, change in zip(message["observations"], changes, strict=True)
+            ]
+        elif kind < 0.8:
+            care = [{"Antibiotic": 1, "BloodCulture": 1}, {"ComfortCare": random.choice([0, 1])}]
+            message = vitals(own, hour, random.choice(care))
+        elif kind < 0.95:
+            action = random.choice(["admit", "update", "update", "discharge", "reopen"])
+            setting = random.choice(["emergency", "ward", "icu"])
+            message = movement(own, hour, action, ward=setting, setting=setting, age=70)
+        else:
+            message = movement(own, hour, "merge", into=random.choice(sorted({*ids} - {own})))
+        yield as_event(message | {"received": step / 2 + random.choice([0, 0, -0.6])})
+
+
+def test_random_stays_give_the_same_decisions_however_the_exports_fall(cluster, tmp_path):
+    random, live = Random(0), []
+    stays = [[*random_stay(random, number)] for number in range(30)]
+    shared_engine().scorer.reset()
+    processor = BatchProcessor(shared_engine(), cluster.store)
+    for start in range(0, 40, 10):
+        live += processor.process([e for own in stays for e in own[start : start + 10]])[0].alerts
+        run_export(cluster, tmp_path / "export")
+    replayed = replay(read_cohort(tmp_path / "export"), shared_engine())
+    lines = [*replayed.alerts["json"], *replayed.held["json"]]
+    assert {"merged", "retracted", "discharged"} <= {alert.reason for alert in live}
+    assert decisions(map(json.loads, lines)) == decisions(json.loads(encode_alert(a)) for a in live)
 
 
 def test_a_daily_export_adds_only_what_is_new_and_outlives_redis(cluster, tmp_path):
