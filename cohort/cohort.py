@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import cached_property
 from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -141,12 +141,14 @@ class Cohort:
         """The stays that a mask marks, numbered afresh."""
         return self.take(np.flatnonzero(np.asarray(wanted)))
 
-    def of_month(self, month: date, zone: str) -> "Cohort":
+    def of_month(self, month: str, zone: ZoneInfo | None) -> "Cohort":
         """The stays that began in it, so that each stay belongs to one month."""
-        start = self.stays["start_ms"].cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
-        wanted = (start.dt.year() == month.year) & (start.dt.month() == month.month)
+        start = self.stays["start_ms"].cast(pl.Datetime("ms", "UTC"))
+        wanted = (
+            start.dt.convert_time_zone(zone.key if zone else "UTC").dt.strftime("%Y-%m") == month
+        )
         if not wanted.any():
-            raise UnusableError("no_value", f"no stay began in {month:%Y-%m}")
+            raise UnusableError("no_value", f"no stay began in {month}")
         return self.select(wanted)
 
     def take(self, stays: Indexes) -> "Cohort":

@@ -110,8 +110,8 @@ def by_stay(history: pl.DataFrame) -> pl.DataFrame:
         for name in ("encounter_id", "sequence", "time")
     )
     history = history.select(*_OF_EVENT, *_OF_READING, event=begins.cum_sum())
-    survivors = _survivors(history.filter(action="merge")["encounter_id", "other_id"].rows())
-    history = history.with_columns(stay_id=pl.col("encounter_id").replace(survivors))
+    ended_in = survivors(history.filter(action="merge")["encounter_id", "other_id"].rows())
+    history = history.with_columns(stay_id=pl.col("encounter_id").replace(ended_in))
     # A merged encounter's events all go just before the merge, wherever they were stored.
     paths: dict[str, list[int]] = {}
     joined = {
@@ -127,7 +127,7 @@ def by_stay(history: pl.DataFrame) -> pl.DataFrame:
             paths[merged_id].insert(0, event)
     history = history.filter(pl.col("action").ne_missing(ABSORB))
     if paths:
-        is_merged = pl.col("stay_id").is_in(list(survivors.values()))
+        is_merged = pl.col("stay_id").is_in(list(ended_in.values()))
         path = pl.col("encounter_id").replace_strict(
             paths, default=[], return_dtype=pl.List(pl.UInt32)
         )
@@ -136,7 +136,8 @@ def by_stay(history: pl.DataFrame) -> pl.DataFrame:
     return history.sort("stay_id", maintain_order=True)
 
 
-def _survivors(merges: Iterable[tuple[str, str]]) -> dict[str, str]:
+def survivors(merges: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """For each encounter that was merged away, the one that it ended up in."""
     into: dict[str, str] = {}
 
     def survivor(encounter_id: str) -> str:

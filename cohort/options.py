@@ -1,6 +1,7 @@
 """How to read a cohort: one set of options for every command that takes one."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -76,6 +77,9 @@ class ReadOptions:
         float | None,
         _option("Where ids name patients: start a new stay after this silence.", "DAYS"),
     ] = None
+    month: Annotated[
+        str | None, _option("Keep only the stays that began in this month.", "YYYY-MM")
+    ] = None
     split: Annotated[
         Literal["all", "test", "train"], _option("Keep only the held-out stays, or only the rest.")
     ] = "all"
@@ -91,6 +95,8 @@ class ReadOptions:
             raise UnusableError(
                 "bad_option", "--encoding takes a name such as windows-1252 or utf-16-le"
             ) from None
+        if self.month and not re.fullmatch(r"[12]\d{3}-(0[1-9]|1[0-2])", self.month):
+            raise UnusableError("bad_option", "--month takes a month such as 2027-01")
         if self.sender and not self.site:
             raise UnusableError("bad_option", "--sender needs --site")
 

@@ -76,6 +76,8 @@ class Reader:
         for table, layout in side_tables:
             self._read_facts(table, layout)
         cohort = self._assembly.finish(path.name, timed, hourly=is_physionet)
+        if self._options.month:
+            cohort = cohort.of_month(self._options.month, self._codes.zone)
         # Events from other files, or visits that are cut anew, have no place in a history.
         history = tables[0][0].sources[0].history if len(tables) == 1 else None
         if history is None or self._options.gap_days:
@@ -93,7 +95,7 @@ class Reader:
         def tables_of(place: Path | None, *skip: Path) -> list[Table]:
             if place is None:
                 return []
-            sources = find_sources(place, options.encoding, self._omissions, skip)
+            sources = find_sources(place, options.encoding, self._omissions, skip, options.month)
             return find_tables(sources, place, layouts.score, bool(options.encoding))
 
         stays, onsets = tables_of(options.stays), tables_of(options.onsets)

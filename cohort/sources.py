@@ -14,7 +14,7 @@ import polars as pl
 
 from chart.errors import UnusableError
 from cohort import history, messages, workbook
-from cohort.exported import HISTORY, ExportFolder
+from cohort.exported import ExportFolder
 from cohort.omissions import Omissions
 
 MAX_LINE_CHARACTERS = 1024 * 1024
@@ -73,12 +73,17 @@ class Source:
 
 
 def find_sources(
-    path: Path, encoding: str | None, omissions: Omissions, skip: Iterable[Path] = ()
+    path: Path,
+    encoding: str | None,
+    omissions: Omissions,
+    skip: Iterable[Path] = (),
+    month: str | None = None,
 ) -> list[Source]:
+    """Of an export, which grows without end, `month` spares reading the other months."""
     if not path.exists():
         raise UnusableError("no_file", f"{path}: no such file or folder")
     if export := ExportFolder.at(path):
-        return [_of_history(path, _exported_history(export), omissions)]
+        return [_of_history(path, export.history(month), omissions)]
     files = files_under(path, skip, omissions) if path.is_dir() else [path]
     sources, feeds = [], []
     for file in files:
@@ -102,13 +107,6 @@ def find_sources(
     if not sources:
         raise UnusableError("no_file", f"{path} holds no Parquet, CSV or PSV file, nor a workbook")
     return sources
-
-
-def _exported_history(export: ExportFolder) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(export.files(f"{HISTORY}-*.parquet"), glob=False)
-    except (pl.exceptions.PolarsError, ValueError):
-        raise UnusableError("bad_file", f"{export.path} has no history, or a damaged one") from None
 
 
 def _of_history(path: Path, rows: pl.DataFrame, omissions: Omissions) -> Source:

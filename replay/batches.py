@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from chart.events import InputEvent
-from cohort.cohort import Cohort
+from cohort.cohort import Cohort, spans
 from cohort.history import events_of
 
 BATCH_EVENTS = 8192
@@ -25,10 +25,12 @@ def batches(cohort: Cohort) -> Iterator[Batch]:
         for rows in _in_turn(cohort.events["stay"].to_numpy()):
             yield Batch(cohort.measurements(rows), rows, np.ones(len(rows), bool))
         return
-    events, sent = list(events_of(cohort.history)), _with_rows(cohort.history, cohort.events)
+    sent = _with_rows(cohort.history, cohort.events)
+    offsets = np.append(cohort.history["event"].is_first_distinct().arg_true(), len(cohort.history))
     rows, is_own = sent["row"].to_numpy().astype(np.intp), sent["is_own"].to_numpy()
     for chosen in _in_turn(sent["stay"].to_numpy()):
-        yield Batch([events[n] for n in chosen.tolist()], rows[chosen], is_own[chosen])
+        events = list(events_of(cohort.history[spans(offsets, chosen)[0]]))
+        yield Batch(events, rows[chosen], is_own[chosen])
 
 
 def _in_turn(stay: NDArray[np.uint32]) -> list[NDArray[np.intp]]:

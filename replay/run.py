@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,10 +26,6 @@ def main(
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("replay-out"),
     by: Annotated[
         list[str] | None, typer.Option(help="Also give results by this column.", metavar="COLUMN")
-    ] = None,
-    month: Annotated[
-        datetime | None,
-        typer.Option(help="Only the stays that began in this month.", formats=["%Y-%m"]),
     ] = None,
     score: Annotated[
         str | None,
@@ -80,8 +75,6 @@ def main(
     from replay.trial import Trial, read_thresholds
 
     tell_what_was_left_out(cohort)
-    if month:
-        cohort = cohort.of_month(month, reading.timezone or "UTC")
     given = {
         "lower": lower,
         "hold_hours": hold_hours,

@@ -128,7 +128,7 @@ class Evaluation:
     @cached_property
     def paging_risk(self) -> NDArray[np.floating]:
         """What the engine sets against the threshold."""
-        return np.where(self.replayed.isolated, discount(self.risk), self.risk)
+        return np.where(self.replayed.isolated, discount(self.risk.astype(np.float64)), self.risk)
 
     @cached_property
     def ranked_risk(self) -> NDArray[np.floating]:

@@ -24,14 +24,16 @@ def main(
     from stream.runtime.errors import CannotRunError, StoreUnavailableError
     from stream.runtime.settings import Settings, read_settings
 
-    settings = read_settings(Settings)
+    settings, shadows = read_settings(Settings), [*dict.fromkeys(shadow or ())]
     try:
-        counts = export(settings, out, shadow or [], progress)
+        counts, *of_shadows = export(settings, out, shadows, progress)
     except StoreUnavailableError as error:
         sys.exit(f"Cannot read Redis, so nothing was added: {error}")
     except (UnusableError, CannotRunError, OSError) as error:
         sys.exit(f"Cannot export: {error}")
     print(f"Added {counts.events:,} events and {counts.alerts:,} alerts to {out}.")
+    for name, own in zip(shadows, of_shadows, strict=True):
+        print(f"Added {own.alerts:,} alerts of the shadow {name}.")
     if counts.gaps:
         print(
             f"Warning: {counts.gaps:,} stays had lost events before they could be exported."

@@ -45,7 +45,10 @@ class Counts:
     gaps: int = 0  # stays of which some events had expired
 
 
-def export(settings: Settings, out: Path, shadows: Sequence[str], progress: Progress) -> Counts:
+def export(
+    settings: Settings, out: Path, shadows: Sequence[str], progress: Progress
+) -> list[Counts]:
+    """What was added for the workers themselves, and then for each shadow."""
     if out.exists() and not ExportFolder.at(out) and any(out.iterdir()):
         raise UnusableError("bad_option", f"{out} holds other files; name a new or empty folder")
     if not all(re.fullmatch(r"[\w.-]+", name) for name in shadows):
@@ -73,7 +76,7 @@ def export(settings: Settings, out: Path, shadows: Sequence[str], progress: Prog
             for place, part in parts.items():
                 part.write(listed[place], advance)
         parts[Path()].write_answers(AnswerStore(settings))
-    return parts[Path()].counts
+    return [part.counts for part in parts.values()]
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def results(encounter_id, hour, values, status="final", **fields):
 
 
 def run_export(cluster, out, *shadows):
-    return export(cluster.settings, out, shadows, lambda *_: nullcontext(lambda _: None))
+    return export(cluster.settings, out, shadows, lambda *_: nullcontext(lambda _: None))[0]
 
 
 def store_live(store, *messages):

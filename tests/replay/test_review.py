@@ -9,11 +9,12 @@ from alerts.answers import Choice, encode_answer
 from alerts.record import encode_alert
 from chart.clock import HOUR_MS, MINUTE_MS, to_datetime, to_ms
 from chart.errors import UnusableError
-from chart.events import Measurements
+from chart.events import AdtEvent, Measurements
 from chart.variables import BY_NAME
 from cohort import read_cohort
 from cohort.exported import ExportFolder
 from cohort.history import HistoryWriter
+from cohort.options import ReadOptions
 from cohort.times import ORIGIN_MS
 from replay.evaluation.summary import summarise
 from replay.report import wording
@@ -111,9 +112,26 @@ def test_a_damaged_export_is_named(folder, name):
 
 def test_a_month_has_the_stays_that_began_in_it(read_rows):
     hours = {"A": (0, 800), "B": (743, 750), "C": (744, 745)}
-    cohort = read_rows([{"encounter_id": n, "time": t, "HR": 80} for n in hours for t in hours[n]])
-    january = cohort.of_month(to_datetime(ORIGIN_MS), "UTC")
-    assert list(january.stays["encounter_id"]) == ["A", "B"]
+    rows = [{"encounter_id": n, "time": t, "HR": 80} for n in hours for t in hours[n]]
+    assert list(read_rows(rows, month="2020-01").stays["encounter_id"]) == ["A", "B"]
+    in_paris = read_rows(rows, month="2020-02", timezone="Europe/Paris")
+    assert list(in_paris.stays["encounter_id"]) == ["B", "C"]
+
+
+def test_a_month_of_an_export_has_whole_stays_with_their_merged_parts(tmp_path):
+    history = HistoryWriter()
+    hours = {0: 2, 1: 1500, 2: 2000}
+    for stay, hour in hours.items():
+        history.add(0, event(stay, hour, "HR", CALM))
+    history.add(1, AdtEvent("S0", ORIGIN_MS + 1500 * HOUR_MS, "merge", into="S1"))
+    (run := tmp_path / "000001_2020-04-01").mkdir()
+    (tmp_path / "export.json").write_text('{"version": 1}')
+    history.table().write_parquet(run / "history-00001.parquet")
+    for month, stays, events in (("2020-01", ["S1"], 2), ("2020-03", ["S2"], 1)):
+        cohort = read_cohort(tmp_path, ReadOptions(month=month))
+        assert (list(cohort.stays["encounter_id"]), len(cohort.events)) == (stays, events)
+    with pytest.raises(UnusableError, match="no stay began in 2020-06"):
+        read_cohort(tmp_path, ReadOptions(month="2020-06"))
 
 
 def test_the_clinicians_and_the_holds_worked_out_by_hand(read_rows, no_doubts):
