@@ -16,7 +16,7 @@ from bridge.settings import BridgeSettings
 from bridge.site import Site
 from stream.runtime.health import Health
 from stream.runtime.listening import binding, start_runner
-from stream.runtime.startup import running_beside
+from stream.runtime.startup import run_with_chores
 
 log = structlog.get_logger(__name__)
 
@@ -61,5 +61,5 @@ async def serve_feeds(settings: BridgeSettings, site: Site) -> None:
             mllp=f"{mllp_host}:{settings.mllp_port}",
             fhir=f"{'https' if tls else 'http'}://{host}:{settings.bridge_port}/fhir",
         )
-        with running_beside(erase_identities(settings)):
-            await asyncio.gather(ingester.work(), ingester.watch())
+        work = asyncio.gather(ingester.work(), ingester.watch())
+        await run_with_chores(work, erase_identities(settings))

@@ -15,11 +15,12 @@ from stream.runtime.errors import CannotRunError
 from stream.runtime.health import Health
 from stream.runtime.listening import is_loopback, listen
 from stream.runtime.settings import read_settings
-from stream.runtime.startup import running_beside
+from stream.runtime.startup import run_with_chores
 from stream.store.redis import RedisStore
 from stream.worker.agreement import watch_agreement
 from stream.worker.erasing import Eraser
 from stream.worker.metrics import Metrics
+from stream.worker.shadow import leave_room
 from stream.worker.worker import Worker
 
 log = structlog.get_logger(__name__)
@@ -61,8 +62,10 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
         shadow=settings.shadow,
         kafka=settings.kafka,
     )
-    with running_beside(
-        watch_agreement(settings, model, site.name, health), Eraser(settings, store).watch()
-    ):
-        await Worker(settings, engine, store, metrics, health).run(stop_wanted)
+    await run_with_chores(
+        Worker(settings, engine, store, metrics, health).run(stop_wanted),
+        watch_agreement(settings, model, site.name, health),
+        Eraser(settings, store).watch(),
+        *([leave_room(settings)] if settings.shadow else []),
+    )
     log.info("stopped")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 import structlog
 
@@ -28,19 +28,25 @@ async def supervise(service: Callable[[], Awaitable[None]]) -> int:
     return 0
 
 
-@contextlib.contextmanager
-def running_beside(*chores: Awaitable[None]) -> Iterator[None]:
-    """Run chores while a service does its work. One that fails is logged, and the work goes on."""
+async def run_with_chores(work: Awaitable[object], *chores: Awaitable[None]) -> None:
+    """Do a service's work, with chores beside it until it ends.
+
+    A chore may end it with CannotRunError. Any other failure is logged, and the work goes on.
+    """
 
     async def run(chore: Awaitable[None]) -> None:
         try:
             await chore
+        except CannotRunError:
+            raise
         except Exception as error:
             log.critical("chore_crashed", exc_info=error)
+        await asyncio.Event().wait()
 
-    tasks = [asyncio.create_task(run(chore)) for chore in chores]
+    tasks = [asyncio.ensure_future(each) for each in (work, *map(run, chores))]
     try:
-        yield
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
     finally:
         for task in tasks:
             task.cancel()

@@ -1,5 +1,6 @@
 """ORU^R01 out: what the messages say, and that they arrive, by the `hl7` package's own reading."""
 
+import asyncio
 import contextlib
 import socketserver
 import ssl
@@ -14,7 +15,11 @@ import trustme
 from alerts.record import Alert
 from bridge.facts import Id
 from bridge.paging.identifiers import KnownIds
+from bridge.paging.mllp import Hl7Notifier
 from bridge.paging.oru import Dialect, encode_oru, report_of
+from bridge.paging.pages import Page
+from bridge.paging.receivers import Hl7System
+from bridge.paging.store import PagerStore
 from chart.clock import HOUR_MS, now_ms
 from scripts.servers import free_port
 from tests.bridge.feeds import adt, obx, oru
@@ -184,6 +189,17 @@ def test_none_is_lost_when_the_receiver_or_the_pager_is_killed(cluster, ehr):
     assert ehr.states() == expected | {"V-answered": ["raised"]}
     assert len(ehr.filed) <= 153  # only what was on its way at a kill comes twice
     assert "V-e" not in pager.log
+
+
+def test_an_error_is_given_up_in_the_end_and_a_rejection_never(cluster, ehr):
+    async def outcomes():
+        receiver = Hl7System(type="hl7", host="127.0.0.1", port=ehr.port)
+        page = Page("e-1", "raised", msgspec.convert(alert(), Alert), now_ms())
+        with contextlib.closing(Hl7Notifier("ehr", receiver, PagerStore(cluster.settings))) as to:
+            return [(await to.deliver(page, ())).outcome for _ in range(21)]
+
+    ehr.script = ["AE"] * 8 + ["AR"] * 12
+    assert asyncio.run(outcomes()) == ["failed"] * 7 + ["refused"] + ["failed"] * 12 + ["sent"]
 
 
 def test_tls_checks_the_receiver_and_shows_it_our_certificate(cluster, tmp_path):

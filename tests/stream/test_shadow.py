@@ -44,6 +44,15 @@ def test_a_shadow_decides_for_itself_and_leaves_the_live_alerts_as_they_were(clu
     assert "warnings" not in live.get("/healthz")[1]
 
 
+def test_a_shadow_gives_way_before_the_live_workers_redis_is_full(on_own_redis):
+    shadow, client = on_own_redis.start_worker(SEPSIS_SHADOW="eager"), on_own_redis.store.client
+    client.setrange("ballast", 20 * 2**20, "x")
+    on_own_redis.store.note_current({"vitals:0": 1})
+    client.config_set("maxmemory", int(client.info("memory")["used_memory"] / 0.9))
+    assert shadow.popen.wait(90) == 2
+    assert "live workers need the rest" in shadow.log
+
+
 def test_a_bridge_refuses_to_be_a_shadow(cluster):
     bridge = start_bridge(cluster, wait=False, SEPSIS_SHADOW="eager")
     assert bridge.popen.wait(90) != 0
