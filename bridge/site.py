@@ -97,7 +97,7 @@ class Sender(CodeMap):
         """The class that one of these codes or names stands for, at this site or anywhere."""
         for classes in (self.feed.patient_classes, _CLASSES):
             for text in texts:
-                if found := classes.get(text.lower()):
+                if found := classes.get(text.strip().lower()):
                     return found
         return None
 
