@@ -10,7 +10,7 @@ from chart.specimens import specimen_kind
 from chart.terminology import Coding
 from chart.vocabulary import any_of, stated_text
 
-OrderKind = Literal["BloodCulture", "Culture", "ComfortCare", "Ventilated", "FullCode"]
+OrderKind = Literal["BloodCulture", "Culture", "ComfortCare", "Ventilated", "OtherCodeStatus"]
 CULTURES = ("BloodCulture", "Culture")
 
 
@@ -25,7 +25,7 @@ _CODES: dict[str, OrderKind] = terms.by_code(
         "Culture": "630-4 624-7 6460-0 6462-6 633-8 625-4 626-2 6463-4 634-6 635-3",
         "ComfortCare": " ".join(terms.COMFORT_CARE),
         "Ventilated": " ".join(terms.VENTILATION),
-        "FullCode": "304252001",
+        "OtherCodeStatus": "304252001",
     }
 )
 _CULTURE = any_of("cultures? cult cx c&s mc&s *kultur* h[aeé]+mocultur* *cultivos? bcx")
@@ -42,7 +42,10 @@ _NOT_YET_COMFORT = any_of(
     " consider* educat* declin* refus* revok* rescind* discontinu* cancel* stop* ended"
     " if prn kit pack cart tray labou?r"
 )
-_FULL_CODE = any_of("full_(code|resuscitation|treatment|escalation)")
+_OTHER_CODE_STATUS = any_of(
+    "full_(code|resuscitation|treatment|escalation)"
+    " code_status_(full|partial|limited|dnr|dni|do_not)"  # a new status replaces the last
+)
 _VENTILATION = any_of("(mechanical|invasive|artificial)_ventilation")
 _NOT_VENTILATION = any_of("non no not wean* noninvasive")
 
@@ -74,7 +77,7 @@ def _named_kind(codes: CodeMap, codings: tuple[Coding, ...], named: str) -> Orde
         return "ComfortCare"
     if _VENTILATION.search(named) and not _NOT_VENTILATION.search(named):
         return "Ventilated"
-    return "FullCode" if _FULL_CODE.search(named) else None
+    return "OtherCodeStatus" if _OTHER_CODE_STATUS.search(named) else None
 
 
 def _is_of_blood(codes: CodeMap, kind: OrderKind, named: str, specimen: tuple[str, ...]) -> bool:

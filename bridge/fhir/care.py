@@ -117,7 +117,7 @@ class CareReader:
         specimen = self._specimens.get(entry) or self._specimen_in(entry, record.specimen)
         source = specimen.type.texts if specimen and specimen.type else ()
         care = self._interpreter.order(record.codings, source)
-        if care is None or record.do_not_perform or record.intent in _ONLY_PROPOSED:
+        if care is None or record.is_refusal or record.intent in _ONLY_PROPOSED:
             self._parsed.issues.append(
                 OTHER_ORDER._replace(item=str(*record.codings[:1]), where=entry.where)
             )
@@ -142,7 +142,7 @@ class CareReader:
     def _state(self, entry: Entry, subject: Subject, care: OrderedCare, record: CareRecord) -> None:
         writer, span = self._writer(entry, subject), record.span
         start_ms = self._clock.read(span.start) if span.start else None
-        if care.kind == "FullCode":
+        if care.kind == "OtherCodeStatus":
             if record.status in _RUNNING:
                 writer.end_state("ComfortCare", start_ms or self._changed_ms(entry))
             return

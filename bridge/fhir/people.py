@@ -27,6 +27,9 @@ _ACTIONS: dict[str | None, VisitAction] = {
     "finished": "discharge",
     "planned": "mention",
 }
+_UNKNOWN_CLASS = ParseIssue(
+    "noted", "unknown_class", "taken as a visit of no known kind: see feed.patient_classes"
+)
 _RECEIPT_TIME = ParseIssue(
     "noted", "receipt_time", "an Encounter with no time took that of its receipt"
 )
@@ -76,6 +79,10 @@ def read_encounter(
 ) -> Iterator[VisitUpdate]:
     action = _ACTIONS.get(encounter.status, "update")
     patient_class = _patient_class(encounter, sender)
+    if patient_class is None and (stated := encounter.patient_class) and stated.code:
+        item = f"{stated.code[:40]} {(stated.display or '')[:60]}".strip()
+        issues.append(_UNKNOWN_CLASS._replace(item=item, where=entry.where))
+        patient_class = "other"
     ward, bed, moved = whereabouts(entries, entry, encounter, sender.feed.location_parts, issues)
     subject = replace(
         subject_of(entries, entry, encounter.subject, None),
@@ -130,6 +137,4 @@ def _patient_class(encounter: Encounter, sender: Sender) -> PatientClass | None:
     order: tuple[PatientClass, ...] = ("inpatient", "emergency", "outpatient", "other")
     if found := next((each for each in order if each in types), None):
         return found
-    if (stated.display or "").lower() == "admission":
-        return "inpatient"
-    return "other" if stated.code else None
+    return "inpatient" if (stated.display or "").lower() == "admission" else None

@@ -237,6 +237,7 @@ class CareRecord(Resource):
     intent: str | None = None
     do_not_perform: bool | None = None
     code: Concept | None = None
+    order_detail: list[Concept] = []
     category: Concept | list[Concept] | None = None
     provision: Provision | None = None
     subject: Reference | None = None
@@ -254,10 +255,16 @@ class CareRecord(Resource):
     @property
     def codings(self) -> tuple[terminology.Coding, ...]:
         """What it is about. A Consent has no code, but a provision or else a category."""
-        concepts = [self.code] if self.code else (self.provision or Provision()).code
+        concepts = (
+            [self.code, *self.order_detail] if self.code else (self.provision or Provision()).code
+        )
         if not concepts and isinstance(self.category, list):
             concepts = self.category
         return tuple(coding for each in concepts[:MAX_CODINGS] for coding in codings_of(each))
+
+    @property
+    def is_refusal(self) -> bool:
+        return bool(self.do_not_perform or (self.provision and self.provision.type == "deny"))
 
     @property
     def span(self) -> Period:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from bridge.care import OTHER_ORDER
 from bridge.facts import ParsedMessage, PatientUpdate, Results, Subject, VisitAction, VisitUpdate
 from bridge.hl7.doses import DoseReader
 from bridge.hl7.message import ABSENT, PHARMACY, Message, Segment, components, first, parse
@@ -21,7 +22,8 @@ from chart.messages import Observation
 from chart.orders import means_comfort_care
 
 _ORDER_TYPES = ("ORM", "OML", "OMG")
-_TYPES = ("ADT", "ORU", "OUL", "RAS", *_ORDER_TYPES)
+_CARE_TYPES = ("RAS", *_ORDER_TYPES)
+_TYPES = ("ADT", "ORU", "OUL", *_CARE_TYPES)
 _ACTIONS: dict[str, VisitAction] = {
     **dict.fromkeys(("A01", "A04"), "admit"),
     **dict.fromkeys(("A02", "A07", "A08", "A12", "A17", "A21", "A22"), "update"),
@@ -52,6 +54,10 @@ class _Patient:
     orders: list[Order] = field(default_factory=list)
     pharmacy: list[Segment] = field(default_factory=list)
 
+    @property
+    def has_orders(self) -> bool:
+        return bool(self.orders) or any(segment[0] == "RXA" for segment in self.pharmacy)
+
 
 def read_message(
     raw: bytes, site: Site, received_ms: int, encoding: str | None = None
@@ -75,6 +81,8 @@ def read_message(
         parsed.issues.append(_GARBLED)
     clock = Clock(sender.time_zone, received_ms, parsed.issues, first(header[7]))
     evn, patients = _group(message.segments, kind, event)
+    if kind in _CARE_TYPES and not (patients := [p for p in patients if p.has_orders]):
+        parsed.issues.append(OTHER_ORDER._replace(item=kind))
     for number, patient in enumerate(patients, start=1):
         where = f"PID {number}"
         try:
@@ -101,7 +109,7 @@ def read_message(
 def _read_order(
     order: Order, kind: str, subject: Subject, message: Message, clock: Clock, parsed: ParsedMessage
 ) -> None:
-    interpreter, is_result = message.sender.interpreter, kind not in (*_ORDER_TYPES, "RAS")
+    interpreter, is_result = message.sender.interpreter, kind not in _CARE_TYPES
     if not is_result or interpreter.order(read_codings(order.obr[4])):
         RequestReader(order, subject, message, clock, parsed).read(is_result)
     if not is_result:  # the values quoted in an order are old, but for the code status that it sets

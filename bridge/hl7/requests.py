@@ -73,7 +73,7 @@ class RequestReader:
         if self._order.has_ended:
             if care.kind == "ComfortCare":
                 writer.end_state("ComfortCare", self._end_ms())
-        elif care.kind == "FullCode":
+        elif care.kind == "OtherCodeStatus":
             writer.end_state("ComfortCare", self._start_ms())
         else:
             start_ms = self._start_ms()

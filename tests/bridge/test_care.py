@@ -16,6 +16,7 @@ from tests.bridge.feeds import (
     concept,
     encounter,
     iso,
+    msh,
     observation,
     obx,
     orm,
@@ -327,6 +328,16 @@ def with_code_status(clock, status):
         ([request("Comfort care", intent="proposal", authoredOn=iso("1000"))], ""),
         ([consent("active"), consent("inactive", **updated("1400"))], COMFORT_ENDED),
         ([consent("active"), consent("entered-in-error")], ""),
+        ([consent("active", provision={"type": "deny", "code": [{"text": "Comfort care"}]})], ""),
+        ([orm(COMFORT), orm("1^Code status: DNR", clock="1400", order="O2")], COMFORT_ENDED),
+        (
+            [
+                request(
+                    "Code status", authoredOn=iso("1000"), orderDetail=[{"text": "Comfort only"}]
+                )
+            ],
+            "1000 ComfortCare=1",
+        ),
         ([request("End of life care", kind="Flag", period=FROM_TEN)], "1000 ComfortCare=1"),
         (
             [
@@ -362,6 +373,12 @@ def test_the_site_file_names_local_orders_and_code_statuses():
     site = {"codes": {"M17": "BloodCulture", "LAB462": "ignore"}, "comfort_care": ["Level D"]}
     orders = [orm("M17^Sepsis set", SPM), orm(BLOOD_CULTURE, f7=at("0900"), order="O2")]
     assert charted(*orders, code_status("level d", "1100"), **site) == f"{TAKEN} 1100 ComfortCare=1"
+
+
+@pytest.mark.parametrize("message", [msh("RAS^O17"), orm("7^Chest X-ray"), ras(rxa("1^Aspirin"))])
+def test_care_that_is_not_wanted_is_counted_and_not_refused(message):
+    feed = send(message)
+    assert (feed.events, [issue.severity for issue in feed.issues]) == ([], ["skipped"])
 
 
 def test_a_result_quoted_in_an_order_is_not_charted_again():

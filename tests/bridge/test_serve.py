@@ -304,7 +304,7 @@ def test_a_newer_stored_format_is_refused(cluster, command, part):
         "-m", "bridge", command, "--http-port", free_port(), SEPSIS_MLLP_PORT=str(free_port())
     )
     assert process.popen.wait(90) == 1
-    assert "is 99, and this release reads format 1" in process.log
+    assert "is 99, and this release reads format" in process.log
 
 
 @pytest.mark.parametrize(

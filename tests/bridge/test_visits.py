@@ -118,6 +118,7 @@ def test_a_vendors_own_class_still_joins_an_emergency_visit_to_its_admission():
 
 
 def test_the_site_file_names_local_classes():
+    assert send(encounter(setting="LOCAL7")).reasons == ["unknown_class"]
     site = {"feed": {"patient_classes": {"NOT": "emergency"}}}
     assert setting(send(encounter(setting="not"), **site)) == "emergency"
     assert setting(send(adt("A04", "0800", setting="NOT"), **site)) == "emergency"
