@@ -1,6 +1,5 @@
 """The bridge's commands. Each imports what it needs itself, so that --help is quick."""
 
-import gc
 import sys
 from functools import partial
 from pathlib import Path
@@ -52,7 +51,6 @@ def convert(
     known = read_site(site, time_zone)
     if sender and sender.lower() not in known.senders:
         raise typer.BadParameter("the site file lists no such sender", param_hint="--sender")
-    gc.set_threshold(200_000, 50, 100)  # each full collection walks every identity kept so far
     converter = Converter(known, sys.stdout.buffer, sender.lower())
     converter.convert_all(files)
     sys.stdout.buffer.flush()

@@ -1,6 +1,7 @@
 """Converts HL7 and FHIR files to events, with no server, and accounts for what is left out."""
 
 import codecs
+import gc
 import gzip
 import re
 import sys
@@ -52,9 +53,10 @@ class Converter:
     def convert_all(self, paths: Sequence[Path]) -> None:
         for path in sorted(paths, key=_bulk_turn):
             try:
-                with _opened(path) as file:
+                with _opened(path) as file, _seldom_collecting():
+                    name = path.name
                     for place, parsed in self._parse(file):
-                        self._emit(parsed, f"{path.name}{place}")
+                        self._emit(parsed, name + place)
             except BrokenPipeError:
                 raise
             except (OSError, EOFError, zlib.error, UnusableError) as error:
@@ -168,6 +170,17 @@ def _lines(file: BufferedReader) -> Iterator[tuple[int, bytes]]:
 def _is_resource(line: bytes) -> bool:
     bare = line.strip(b"\xef\xbb\xbf\r\n\t ")
     return bare.startswith(b"{") and bare.endswith(b"}")
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Each full collection of garbage walks every identity kept so far."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -75,8 +75,7 @@ class Sender(CodeMap):
     feed: Feed = Feed()
     extract: dict[str, Any] = Field(default_factory=dict)  # only labelling reads it
 
-    def __hash__(self) -> int:  # so that what is read for one sender can be cached
-        return id(self)
+    __hash__ = object.__hash__  # so that what is read for one sender can be cached
 
     @cached_property
     def interpreter(self) -> Interpreter:

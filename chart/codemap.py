@@ -144,8 +144,10 @@ class SiteFile(NamedTuple, Generic[_MapT]):
 
     def sender(self, *names: str) -> _MapT:
         """The map of the first of these names that is listed, or else the default one."""
-        listed = (self.senders[name.lower()] for name in names if name.lower() in self.senders)
-        return next(listed, self.default)
+        for name in names:
+            if (listed := self.senders.get(name.lower())) is not None:
+                return listed
+        return self.default
 
 
 def read_toml(path: Path) -> dict[str, Any]:

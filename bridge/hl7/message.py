@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import IO, NamedTuple
 
-from bridge.site import LAST_FIELD, Position, Sender, Site
+from bridge.site import LAST_FIELD, Sender, Site
 from chart.errors import UnusableError
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
@@ -69,7 +69,7 @@ def parse(raw: bytes, site: Site, encoding: str | None = None) -> Message:
     lines = text.split("\r", MAX_SEGMENTS)
     if len(lines) > MAX_SEGMENTS:
         raise UnusableError("too_large", f"a message may have {MAX_SEGMENTS} segments at most")
-    segments, wanted = [], _wanted(sender.positions, sender.feed.code_status)
+    segments, wanted = [], _wanted(sender)
     for line in lines[1:]:
         line = line.strip()
         if line[:3] in wanted:
@@ -83,8 +83,8 @@ def parse(raw: bytes, site: Site, encoding: str | None = None) -> Message:
 
 
 @lru_cache(maxsize=256)
-def _wanted(positions: tuple[Position, ...], *more: Position) -> frozenset[str]:
-    return _READ | {name for name, _, _ in (*positions, *more) if name}
+def _wanted(sender: Sender) -> frozenset[str]:
+    return _READ | {name for name, _, _ in (*sender.positions, sender.feed.code_status) if name}
 
 
 def split_messages(file: IO[bytes]) -> Iterator[bytes]:
@@ -145,6 +145,7 @@ def _standardise(text: str) -> str:
     return text.translate(_ESCAPING | dict(zip(map(ord, own), _STANDARD, strict=False)))
 
 
+@lru_cache(maxsize=256)
 def _codec(declared: str, sender: Sender) -> str:
     if not declared.strip():
         return sender.feed.encoding

@@ -38,7 +38,7 @@ class Order:
 
     @property
     def is_cancelled(self) -> bool:
-        return self.orc is not ABSENT and not CANCELLED.isdisjoint(self.states)
+        return first(self.orc[1]).upper() in CANCELLED or first(self.orc[5]).upper() in CANCELLED
 
     @property
     def has_ended(self) -> bool:

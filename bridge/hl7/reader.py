@@ -1,6 +1,7 @@
 """What an HL7 v2 message says: results, care, admissions, transfers, discharges and merges."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
@@ -35,6 +36,7 @@ _ACTIONS: dict[str, VisitAction] = {
 }
 _PATIENT_MERGES = frozenset({"A18", "A30", "A34", "A36", "A39", "A40", "A47"})
 _PERSON_UPDATES = frozenset({"A28", "A31"})
+_EVENTS = _PATIENT_MERGES | _PERSON_UPDATES | set(_ACTIONS)
 _REASSIGNMENTS = frozenset({"A44", "A45"})
 _TRANSFERS = frozenset({"A02", "A06", "A07", "A17"})
 _BY_AMBULANCE = dict.fromkeys("AH", 1.0) | dict.fromkeys("CFPO", 0.0)  # HL7 table 0430
@@ -66,7 +68,7 @@ def read_message(
     message = parse(raw, site, encoding)
     header, sender = message.header, message.sender
     parsed = ParsedMessage(message.sender_name, received_ms)
-    kind, event = (part.strip().upper() for part in components(header[9], 2))
+    kind, event = _type_and_event(header[9])
     if not kind:
         raise UnusableError("no_type", "MSH-9 must give the message's type")
     if kind not in _TYPES:  # to refuse it would block a sender that retries
@@ -104,6 +106,12 @@ def read_message(
         for order in patient.orders:
             _read_order(order, kind, subject, message, clock, parsed)
     return parsed
+
+
+@lru_cache(maxsize=256)
+def _type_and_event(field: str) -> tuple[str, str]:
+    kind, event = components(field, 2)
+    return kind.strip().upper(), event.strip().upper()
 
 
 def _read_order(
@@ -186,8 +194,8 @@ class _Adt:
 
     def read(self, subject: Subject, message_hash: int, parsed: ParsedMessage, where: str) -> None:
         event, sender = self.event, self.message.sender
-        mrg, pv1, pv2 = (self.patient.segments.get(name, ABSENT) for name in ("MRG", "PV1", "PV2"))
-        if event not in _ACTIONS and event not in _PATIENT_MERGES | _PERSON_UPDATES:
+        mrg, pv1, pv2 = [self.patient.segments.get(name, ABSENT) for name in ("MRG", "PV1", "PV2")]
+        if event not in _EVENTS:
             detail = "this ADT event changes nothing that is scored"
             parsed.issues.append(ParseIssue("skipped", "other_event", detail, f"ADT^{event[:3]}"))
             return

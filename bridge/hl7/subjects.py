@@ -23,7 +23,7 @@ def read_ids(field: str, sender: Sender) -> tuple[Id, ...]:
     ids: list[Id] = []
     records = 0
     for repetition in field.split("~")[:MAX_IDS]:
-        number, _, _, authority, kind = components(repetition, 5)
+        number, _, _, authority, kind = f"{repetition}^^^^".split("^", 5)[:5]
         namespace, _, universal = authority.partition("&")
         number, namespace, kind = text_of(number), text_of(namespace), kind.strip().upper()
         if not number or kind in PRIVATE_NUMBERS or namespace in PRIVATE_NUMBERS:
