@@ -29,7 +29,10 @@ from tests.bridge.feeds import (
     msh,
     observation,
     obx,
+    orm,
     oru,
+    ras,
+    rxa,
 )
 from tests.bridge.services import parse_ack, send_fhir, send_hl7, start_bridge
 from tests.support.cluster import Cluster
@@ -139,6 +142,29 @@ def test_a_frame_or_a_body_that_never_ends_is_given_up(shared):
         web.sendall(b"POST /fhir HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
         assert is_closed(mllp)
         assert b" 408 " in web.recv(4096)
+
+
+def test_an_order_and_a_dose_are_remembered_until_a_later_message_ends_them(shared):
+    dose = rxa("1^Meropenem")
+    messages = [
+        orm("2^Comfort care"),
+        ras(dose),
+        ras(f"{dose}|D"),
+        orm("", control="DC", clock="1100"),
+    ]
+    own = [text.replace("P1^", "P77^").replace("V1^", "CARE^") for text in messages]
+    assert send_hl7(shared.bridge, *own) == ["AA"] * 4
+    events = [*shared.read("vitals"), *shared.read("labs")]
+    seen = [
+        o for event in events if event["encounter_id"] == "HOSP|CARE" for o in event["observations"]
+    ]
+    assert [(o.get("code"), o.get("value")) for o in seen] == [
+        ("ComfortCare", 1),
+        ("Antibiotic", 1),
+        ("ComfortCare", 0),
+        (None, None),
+    ]
+    assert (seen[3]["id"], seen[3]["status"]) == (seen[1]["id"], "retracted")
 
 
 def test_a_transaction_answers_for_each_entry(shared):
