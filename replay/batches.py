@@ -1,6 +1,7 @@
 """What the engine is sent for a cohort: every stay's first event, then every second, and so on."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Batch(NamedTuple):
 
 def batches(cohort: Cohort) -> Iterator[Batch]:
     if cohort.history is None:
+        cohort = replace(cohort, events=_stating_places_once(cohort.events))
         for rows in _in_turn(cohort.events["stay"].to_numpy()):
             yield Batch(cohort.measurements(rows), rows, np.ones(len(rows), bool))
         return
@@ -31,6 +33,13 @@ def batches(cohort: Cohort) -> Iterator[Batch]:
     for chosen in _in_turn(sent["stay"].to_numpy()):
         events = list(events_of(cohort.history[spans(offsets, chosen)[0]]))
         yield Batch(events, rows[chosen], is_own[chosen])
+
+
+def _stating_places_once(events: pl.DataFrame) -> pl.DataFrame:
+    """The engine need not be told with every event where a patient is who never moves."""
+    has_moved = pl.any_horizontal(pl.col("ward", "setting").n_unique().over("stay") > 1)
+    is_news = has_moved | pl.col("stay").is_first_distinct()
+    return events.with_columns(pl.when(is_news).then(pl.col("ward", "setting")))
 
 
 def _in_turn(stay: NDArray[np.uint32]) -> list[NDArray[np.intp]]:
