@@ -82,7 +82,8 @@ def _traced_effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarra
 
     Each feature belongs to one variable and is zero without it. Integrated gradients along the
     path from an empty chart to the real one therefore split the logit among the variables, and
-    within each among its level, its trend and the fact that it was measured.
+    within each among its level, its trend and the fact that it was measured. Everyone has vital
+    signs taken, so that fact is left whole along the path: it would offset a fever's effect.
     """
     features = network.features
     values, gaps, lengths = _stack(charts, features)
@@ -95,9 +96,12 @@ def _traced_effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarra
     read = read[traced, columns].repeat(1, points, 1)
     gap_hours = gaps[traced, columns].repeat(1, points)
     gates = read.new_ones(points * len(charts), features.size)
-    gates[:, : len(features.layout)] = read.new_tensor(_PATH).repeat_interleave(len(charts))[
-        :, None
-    ]
+    gated = {
+        column: (n, basis)
+        for column, (n, basis) in enumerate(features.layout)
+        if n >= features.vitals or basis != "ordered"
+    }
+    gates[:, [*gated]] = read.new_tensor(_PATH).repeat_interleave(len(charts))[:, None]
     # cuDNN has no gradient for an LSTM that is not in training mode.
     with _CUDNN_SWITCH, torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         logits = network(read * gates.requires_grad_(), gap_hours)
@@ -106,8 +110,8 @@ def _traced_effects(network: StreamingNetwork, charts: list[Hours]) -> np.ndarra
     by_feature = slopes.view(points, len(charts), -1).mean(0).cpu().numpy()
     effects = np.zeros((len(charts), len(VARIABLES) * len(_BASES)))
     ids = features.ids.tolist()
-    slots = [ids[n] * len(_BASES) + _BASES.index(basis) for n, basis in features.layout]
-    np.add.at(effects.T, slots, by_feature.T[: len(slots)])
+    slots = [ids[n] * len(_BASES) + _BASES.index(basis) for n, basis in gated.values()]
+    np.add.at(effects.T, slots, by_feature.T[[*gated]])
     return effects.reshape(len(charts), len(VARIABLES), len(_BASES))
 
 

@@ -24,8 +24,8 @@ MEASURED = ("HR", "Temp", "Resp", "SBP", "DBP", "O2Sat")
 # Earlier files have fewer places for diagnoses, and record about half as much sepsis.
 FIRST_CALIBRATED_YEAR = 2015
 # A ward's patients are older, and each is charted several times a day, so it can afford less for
-# each set. At this share the model still catches as many at triage as NEWS2 >= 5 does.
-WARD_SETS_ALERTED = 0.012
+# each set. At this share the default still catches as many at triage as NEWS2 >= 5 does.
+WARD_SETS_ALERTED = 0.01
 
 
 def read_visits(path):

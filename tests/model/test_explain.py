@@ -33,6 +33,12 @@ def test_a_change_is_given_from_the_reading_before_it():
     assert (fever.earlier.value, fever.earlier.time_ms) == (WELL["Temp"], 2 * HOUR_MS)
 
 
+@pytest.mark.parametrize("setting", ["emergency", "icu"])
+def test_a_fever_and_a_low_pressure_are_named_beside_other_signs(setting):
+    [found] = explain([timeline_of({0: WELL, 2: WELL, 5: SEPTIC})], setting)
+    assert {"Temp", "SBP", "HR"} <= {VARIABLES[reason.reading.variable].name for reason in found}
+
+
 def test_a_steady_value_is_given_with_no_change():
     fever = reasons(dict.fromkeys(range(60), SEPTIC))["Temp"]
     assert (fever.basis, fever.earlier) == ("value", None)

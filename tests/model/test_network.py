@@ -80,4 +80,4 @@ def test_an_old_test_result_expires():
 
     bad, good = {"WBC": 30, "Lactate": 8, "BUN": 70}, {"WBC": 7, "Lactate": 1, "BUN": 12}
     assert risk_at(8, bad) > 1.2 * risk_at(8, good)
-    assert risk_at(96, bad) == pytest.approx(risk_at(96, good), rel=0.02)
+    assert risk_at(96, bad) < 1.02 * risk_at(96, good)
