@@ -1,6 +1,7 @@
 """Puts signs of inflammation and failing organs together into the screen's two levels."""
 
 from collections.abc import Collection, Sequence
+from math import inf
 from operator import attrgetter
 
 from msgspec import Struct
@@ -66,6 +67,7 @@ _LATE_TEST_MS = 12 * HOUR_MS  # a result this old still counts with the signs of
 _AROUND_DRAW_MS = 30 * MINUTE_MS  # on arrival, blood is often drawn before vital signs are charted
 _QSOFA_BREATHS = 22
 _SHOCKED_PULSE = 100
+_HIGH_RISK = {HR: 130, RESP: 25}
 _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
@@ -103,8 +105,11 @@ def screen(
     if _may_be_shock(values, setting) if shock_only else _may_be_sepsis(timeline, late):
         failing, signs = _failing_with_signs(timeline, setting, shock_only, late, baselines)
     if not failing:
-        may_be_nearing = not shock_only and values[SBP] <= SOFT_PRESSURE.limit and setting != "icu"
-        return _nearing_shock(timeline, baselines) if may_be_nearing else None
+        if shock_only or setting == "icu":
+            return None
+        nearing = values[SBP] <= SOFT_PRESSURE.limit and _nearing_shock(timeline, baselines)
+        is_feverish = setting == "ward" and values[TEMP] >= FEVER
+        return nearing or (_high_risk_fever(timeline) if is_feverish else None)
     may_be_sedated = setting == "icu" and not values[SBP] < _COLLAPSED_SBP
     is_shock = "shock" in levels and _is_shock(
         timeline, failing, shows_infection(signs, setting), may_be_sedated
@@ -261,6 +266,16 @@ def _nearing_shock(timeline: Timeline, baselines: Baselines | None) -> Finding |
     if not {HR, RESP} <= {sign.variable for sign in signs}:
         return None
     return Finding("sepsis", tuple(map(Criterion, (pressure, *signs))))
+
+
+def _high_risk_fever(timeline: Timeline) -> Finding | None:
+    """NICE's limits for pulse and breathing. The young seldom reach a ward's threshold on them."""
+    values = timeline.latest_values
+    if not any(values[variable] >= limit for variable, limit in _HIGH_RISK.items()):
+        return None
+    signs = sirs_signs(timeline, timeline.newest_ms or 0)
+    is_grave = any(sign.value >= _HIGH_RISK.get(sign.variable, inf) for sign in signs)
+    return Finding("sepsis", (*map(Criterion, signs),)) if is_grave and has_fever(signs) else None
 
 
 def _is_shock(

@@ -185,3 +185,16 @@ def test_the_criteria_are_readings_from_the_chart():
         "breathing rate 21",
     ]
     assert all(contributor.value == ill[contributor.variable] for contributor in contributors)
+
+
+@pytest.mark.parametrize(
+    ("grave", "short_of_it"), [({"HR": 130}, {"HR": 129}), ({"Resp": 25}, {"Resp": 24})]
+)
+def test_on_a_ward_a_fever_with_a_very_fast_pulse_or_breathing_needs_no_organ(grave, short_of_it):
+    fever = WELL | {"Temp": 38.4}
+    assert met((0, fever | grave)) == ("sepsis",)
+    assert met((0, fever | short_of_it)) is None
+    assert met((0, WELL | grave)) is None
+    assert met((0, fever), (7, grave)) is None
+    assert met((0, grave), (7, {"Temp": 38.4})) is None
+    assert met((0, fever | grave), setting="emergency") is None
