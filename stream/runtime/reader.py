@@ -119,9 +119,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             found = await self._consumer.offsets_for_times(dict.fromkeys(partitions, time_ms))
         return {name_of(p): found[p].offset if found.get(p) else ends[p] for p in partitions}
 
-    async def next_batch(self, wait: bool = True) -> list[ConsumerRecord]:
+    async def next_batch(self, wait_ms: int = _IDLE_MS) -> list[ConsumerRecord]:
         """Whatever has come, without waiting for more; empty after a short silence."""
-        consumer, wait_ms = self._consumer, _IDLE_MS if wait and not self._has_fetched_more else 0
+        consumer, wait_ms = self._consumer, 0 if self._has_fetched_more else wait_ms
         self.has_more = self._has_fetched_more = False
         self._note_asking()
         try:

@@ -12,6 +12,11 @@ from stream.runtime.reader import Reader
 from stream.worker.decoder import Decoded, Decoder
 from stream.worker.turns import Turns
 
+# After a turn of the slow encounters, the others have this share of its time. One batch is too few:
+# a fetch brings only what had come when it was sent, early in that turn.
+_OTHERS_SHARE = 0.4
+_BRIEF_WAIT_MS = 2
+
 
 class Batch:
     def __init__(self, records: Sequence[ConsumerRecord], decoder: Decoder) -> None:
@@ -34,6 +39,8 @@ class Batches:
         self._decoder = decoder
         self._loop = asyncio.get_running_loop()
         self._ahead: Future[Batch] | None = None
+        self._slow_since: float | None = None
+        self._next_turn_at = 0.0
 
     @property
     def is_ahead(self) -> bool:
@@ -59,12 +66,22 @@ class Batches:
             await self.next()
 
     async def _read(self) -> Batch:
-        reader, turns = self._reader, self.turns
-        if reader.needs_seek or not turns.is_owed:
-            records = turns.of_the_quick(await reader.next_batch(wait=not turns.has_waiting))
+        reader, turns, now = self._reader, self.turns, self._loop.time()
+        if self._slow_since is not None:
+            self._next_turn_at = now + _OTHERS_SHARE * (now - self._slow_since)
+            self._slow_since = None
+        if reader.needs_seek or not (
+            turns.is_full or (turns.is_owed and now >= self._next_turn_at)
+        ):
+            fetching = (
+                reader.next_batch(_BRIEF_WAIT_MS) if turns.has_waiting else reader.next_batch()
+            )
+            records = turns.of_the_quick(await fetching)
             # Others may lie behind the backlog in its partition, so fetching comes first.
-            if records or reader.has_more or reader.needs_seek:
+            if records or reader.has_more or reader.needs_seek or now < self._next_turn_at:
                 return Batch(records, self._decoder)
+        if turns.has_waiting:
+            self._slow_since = self._loop.time()
         return Batch(turns.of_the_slow(), self._decoder)
 
     async def _read_and_decode(self) -> Batch:

@@ -49,11 +49,11 @@ class Turns:
 
     @property
     def is_owed(self) -> bool:
-        """Whether the next batch is that of the slow encounters, whatever else has come."""
-        return bool(self._waiting) and (self._is_their_turn or self._is_full)
+        """Whether others have been served since the slow encounters' last turn."""
+        return bool(self._waiting) and self._is_their_turn
 
     @property
-    def _is_full(self) -> bool:
+    def is_full(self) -> bool:
         return self._waiting_bytes > _MAX_WAITING_BYTES
 
     def of_the_quick(self, fetched: Sequence[ConsumerRecord]) -> Sequence[ConsumerRecord]:
@@ -68,7 +68,7 @@ class Turns:
     def of_the_slow(self) -> list[ConsumerRecord]:
         records: list[ConsumerRecord] = []
         for key in list(islice(self._waiting, _TURN_ENCOUNTERS)):
-            records += self._take(key, BATCH_RECORDS if self._is_full else TURN_RECORDS)
+            records += self._take(key, BATCH_RECORDS if self.is_full else TURN_RECORDS)
             if len(records) >= _SHARED_TURN_RECORDS:
                 break
         self._is_their_turn = False
