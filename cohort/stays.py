@@ -40,6 +40,7 @@ _FACTS = {
     "start_ms": pl.Int64,
     "born_ms": pl.Int64,
 }
+_YES_OR_NO = "0 or 1, true or false, or yes or no"
 
 
 class Stays:
@@ -48,6 +49,7 @@ class Stays:
         self._by_visit = by_visit
         self._outcomes: set[Outcome] = set()
         self._has_onsets = False  # which then overrule any SepsisLabel
+        self._unread_diagnosis: str | None = None  # the place of the first
         self._omissions = omissions
         self._facts = [pl.DataFrame(schema={"stay": pl.UInt32, "time_ms": pl.Int64, **_FACTS})]
 
@@ -101,9 +103,12 @@ class Stays:
         for name in {"on_arrival", "esrd"}.intersection(facts):
             facts[name] = self._noting_loss(found[name], as_yes_or_no(found[name]), "yes or no")
         if "sepsis" in facts:
-            facts["sepsis"] = _yes_or_no(found, "sepsis", locate)
+            facts["sepsis"] = said = as_yes_or_no(found["sepsis"])
+            if len(unread := found[ROW].filter(is_filled(found["sepsis"]) & said.is_null())):
+                self._unread_diagnosis = self._unread_diagnosis or locate(unread[0])
         if facts.pop("SepsisLabel", None) is not None:
-            septic = _yes_or_no(found, "SepsisLabel", locate)
+            septic = as_yes_or_no(found["SepsisLabel"])
+            _refuse(found, "SepsisLabel", septic, _YES_OR_NO, locate)
             onset = found["time_ms"] + LABEL_LEAD_HOURS * HOUR_MS
             facts["labelled_ms"] = onset.set(~septic.fill_null(False), None)
         if layout.is_physionet:
@@ -193,6 +198,12 @@ class Stays:
         if (stays["onsets"].list.len() > 1).any():
             self._omissions.note("Where a stay has several onsets, the earliest is used.")
         onset_ms = stays["onsets"].list.min()
+        if self._unread_diagnosis:
+            cause = f"{self._unread_diagnosis}: sepsis is not {_YES_OR_NO}"
+            if not onset_ms.count():
+                advice = "For a control, leave it empty; or pass it over with --code sepsis=ignore"
+                raise UnusableError("bad_label", f"{cause}. {advice}")
+            self._omissions.note(f"{cause}. For such stays, the onsets alone decide.")
         diagnosed = stays["sepsis"].fill_null(False)
         if denied := (stays["is_denied"] & onset_ms.is_not_null()).sum():
             self._omissions.note(
@@ -214,12 +225,6 @@ class Stays:
         if (is_filled(given) & read.is_null()).any():
             self._omissions.note(f"Where {given.name} is not {wanted}, it is taken as unknown.")
         return read
-
-
-def _yes_or_no(found: pl.DataFrame, name: str, locate: Callable[[int], str]) -> pl.Series:
-    said = as_yes_or_no(found[name])
-    _refuse(found, name, said, "0 or 1, true or false, or yes or no", locate)
-    return said
 
 
 def _refuse(

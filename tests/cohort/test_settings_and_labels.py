@@ -106,3 +106,18 @@ def test_a_row_for_each_visit_needs_no_time(read, listed):
     ]
     with pytest.raises(UnusableError, match="no time column"):
         read(text + "A,80,16,70,2\n")
+
+
+@pytest.mark.parametrize("in_own_file", [False, True])
+def test_beside_onsets_a_sepsis_column_of_other_words_does_not_stop_the_reading(
+    read, tmp_path, in_own_file
+):
+    (onsets := tmp_path / "onsets.csv").write_text("encounter_id,onset\nA,2024-03-13 12:00\n")
+    cohort = read(
+        "encounter_id,time,HR,sepsis,onset\n"
+        f"A,2024-03-13 09:00,80,severe,{'' if in_own_file else '2024-03-13 12:00'}\n"
+        "B,2024-03-13 09:00,80,ruled out,\n",
+        onsets=onsets if in_own_file else None,
+    )
+    assert (cohort.outcome, list(cohort.stays["sepsis"])) == ("onset", [True, False])
+    assert any("line 2: sepsis is not 0 or 1" in note for note in cohort.notes)
