@@ -43,7 +43,10 @@ async def run_with_chores(work: Awaitable[object], *chores: Awaitable[None]) -> 
             log.critical("chore_crashed", exc_info=error)
         await asyncio.Event().wait()
 
-    tasks = [asyncio.ensure_future(each) for each in (work, *map(run, chores))]
+    async def do_work() -> None:
+        await work  # a gather that is cancelled with nobody awaiting it logs an error
+
+    tasks = [asyncio.create_task(each) for each in (do_work(), *map(run, chores))]
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()
