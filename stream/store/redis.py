@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from importlib.resources import files
 
+import hiredis
 import msgspec
 
 from chart.clock import DAY_MS, expiry_seconds, now_ms
@@ -82,7 +83,8 @@ class RedisStore(WorkerView, HistoryReader):
     def _call(self, command: _Command, on_sent: Callable[[], None] | None) -> object:
         connection = self.client.connection_pool.get_connection()
         try:
-            connection.send_command(*command)
+            # The client's own packing takes a microsecond for each word.
+            connection.send_packed_command([hiredis.pack_command(command)])
             try:
                 if on_sent is not None:
                     on_sent()
