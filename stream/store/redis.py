@@ -84,7 +84,8 @@ class RedisStore(WorkerView, HistoryReader):
         connection = self.client.connection_pool.get_connection()
         try:
             # The client's own packing takes a microsecond for each word.
-            connection.send_packed_command([hiredis.pack_command(command)])
+            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+            connection.send_packed_command([packed])
             try:
                 if on_sent is not None:
                     on_sent()
