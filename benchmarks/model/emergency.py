@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import lightgbm
@@ -38,6 +39,7 @@ TREES = {
     "verbose": -1,
 }
 RESAMPLES = 200
+RISK_BANDS = (0, 0.01, 0.03, 0.1, 0.3, 0.5, 1)
 
 
 def main():
@@ -93,6 +95,9 @@ def main():
     groups |= {name: sex == name for name in ("female", "male")}
     groups |= {str(year): years == year for year in np.unique(years)}
     groups |= {f"From {FIRST_CALIBRATED_YEAR}": years >= FIRST_CALIBRATED_YEAR, "All": years > 0}
+    groups |= {
+        f"Risk from {low:.0%}": (risk >= low) & (risk < high) for low, high in pairwise(RISK_BANDS)
+    }
     died = ids.join(visits, left_on="encounter_id", right_on="visit_id", maintain_order="left")
     groups["Died"] = died["died"].fill_null(False).to_numpy()
     for name, own in groups.items():
