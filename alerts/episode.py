@@ -19,7 +19,7 @@ LAPSE_HOURS = 24  # with no vital signs
 _DISMISSAL_MS = 24 * HOUR_MS
 # Readings this soon after a page belong to the assessment that was paged, however they were cut
 # into messages. Blood takes a little longer to draw.
-_SAME_SET_MS = 5 * MINUTE_MS
+SAME_SET_MS = 5 * MINUTE_MS
 _SAME_DRAW_MS = 30 * MINUTE_MS
 _DRIFT = 0.5  # of severity: a vital sign that was borderline crosses its limit by chance
 _LEVELS = (None, "sepsis", "shock")
@@ -143,7 +143,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     def is_being_paged(self, evidence: Evidence) -> bool:
         """Whether these readings belong to the assessment that the newest page was for."""
-        return self.open and evidence.time_ms <= (self.paged_ms or 0) + _SAME_SET_MS
+        return self.open and evidence.time_ms <= (self.paged_ms or 0) + SAME_SET_MS
 
     def take_as_paged(self, risk: float, finding: Finding | None, policy: Policy) -> None:
         self.paged_risk = max(self.paged_risk, risk, policy.upper)
@@ -233,9 +233,11 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
             if met.organ is None or self._has_only_drifted(met.organ, met.severity):
                 continue
             is_test = not VARIABLES[met.reading.variable].bedside
-            if self.level is None and (is_test or finding.time_ms > paged_ms + _SAME_SET_MS):
+            if self.level is None and (is_test or finding.time_ms > paged_ms + SAME_SET_MS):
                 return True
-            if met.reading.time_ms <= paged_ms + (_SAME_DRAW_MS if is_test else _SAME_SET_MS):
+            is_first_result = is_test and met.organ not in self.organs
+            grace_ms = _SAME_DRAW_MS if is_first_result else SAME_SET_MS
+            if met.reading.time_ms <= paged_ms + grace_ms:
                 continue
             if met.organ not in self.organs:
                 return True
@@ -253,7 +255,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         if since_ms < policy.escalation_hours * HOUR_MS:
             factor *= factor
         climbed = risk * (1 - self.paged_risk) >= factor * self.paged_risk * (1 - risk)
-        return climbed and since_ms > _SAME_SET_MS
+        return climbed and since_ms > SAME_SET_MS
 
 
 def scale_name(model_name: str, setting: CareSetting) -> str:

@@ -71,6 +71,7 @@ _HIGH_RISK = {HR: 130, RESP: 25}
 _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
+_RULE_OF = {rule.variable: rule for rule in BEDSIDE + TESTS}
 _SEVERITY = attrgetter("severity")
 
 
@@ -142,6 +143,25 @@ def shock_given_infection(
         return None
     signs = [met for met in finding.criteria if not met.organ] if finding else []
     return Finding("shock", (*sorted(failing.values(), key=_SEVERITY, reverse=True), *signs))
+
+
+def is_grave(variable: int, value: float) -> bool:
+    if variable == LACTATE:
+        return value >= _SHOCK_LACTATE
+    if (rule := _RULE_OF.get(variable)) is None:
+        return False
+    return rule.severity(value) > 0 if rule.organ == "mind" else rule.severity(value) >= 1
+
+
+def grave_organs(timeline: Timeline) -> Finding | None:
+    """What is too grave to wait for a sign of inflammation, once sepsis is suspected."""
+    since_ms = (timeline.newest_ms or 0) - WINDOW_MS
+    failing: dict[Organ, Criterion] = {}
+    for rule, reading in abnormal(timeline, BEDSIDE + TESTS, since_ms):
+        if is_grave(rule.variable, reading.value) and (met := if_new(timeline, rule, reading)):
+            failing[rule.organ] = max(failing.get(rule.organ, met), met, key=_SEVERITY)
+    criteria = sorted(failing.values(), key=_SEVERITY, reverse=True)
+    return Finding("sepsis", tuple(criteria)) if criteria else None
 
 
 def still_failing(
@@ -274,8 +294,8 @@ def _high_risk_fever(timeline: Timeline) -> Finding | None:
     if not any(values[variable] >= limit for variable, limit in _HIGH_RISK.items()):
         return None
     signs = sirs_signs(timeline, timeline.newest_ms or 0)
-    is_grave = any(sign.value >= _HIGH_RISK.get(sign.variable, inf) for sign in signs)
-    return Finding("sepsis", (*map(Criterion, signs),)) if is_grave and has_fever(signs) else None
+    is_high = any(sign.value >= _HIGH_RISK.get(sign.variable, inf) for sign in signs)
+    return Finding("sepsis", (*map(Criterion, signs),)) if is_high and has_fever(signs) else None
 
 
 def _is_shock(

@@ -28,6 +28,7 @@ _SETTLED_MS = 12 * HOUR_MS
 # A bedside baseline is the median of the values in force this long ago. Sampling, not averaging,
 # costs the same for a monitor as for a nurse's rounds.
 _SAMPLED_HOURS_AGO = (12, 16, 20, 24, 36, 48)
+_ILL_FROM = {BY_NAME["Temp"].id: 38, HR: 100}
 _TEST_BASELINE_MS = 7 * DAY_MS
 _TEST_BASELINE_RESULTS = 40
 _TEST_CHANGE = 1.5  # times the best earlier result
@@ -240,18 +241,30 @@ def _against_usual(
 
 def _usual(timeline: Timeline, rule: Rule, hour: int) -> _Usual | None:
     variable, samples = rule.variable, list[_Usual]()
+    hour_ms = hour * HOUR_MS
+    was_unseen = timeline.latest(HR, hour_ms - _SETTLED_MS, hour_ms - HOUR_MS) is None
     for hours_ago in _SAMPLED_HOURS_AGO:
         if hour - hours_ago < timeline.oldest_hour:
             break
         then_ms = (hour - hours_ago + 1) * HOUR_MS - 1
         if sample := _latest(timeline, variable, then_ms - DAY_MS, then_ms):
-            samples.append((rule.severity(sample.value), sample))
+            # What an illness had done when the patient was last seen never got to settle.
+            if not (was_unseen and _was_ill(timeline, sample.time_ms)):
+                samples.append((rule.severity(sample.value), sample))
         elif variable in _AIR and timeline.latest(HR, then_ms - DAY_MS, then_ms):
             # Oxygen is often charted only while it is given, and not always in the same way.
             others = filter(None, (timeline.latest(v, then_ms - DAY_MS, then_ms) for v in _AIR))
             given = any(other.value > _AIR[other.variable] for other in others)
             samples.append((_LOW_FLOW_SEVERITY if given else 0, None))
     return sorted(samples, key=itemgetter(0))[(len(samples) - 1) // 2] if samples else None
+
+
+def _was_ill(timeline: Timeline, time_ms: int) -> bool:
+    for variable, limit in _ILL_FROM.items():
+        reading = timeline.latest(variable, time_ms - WINDOW_MS, time_ms + _SAME_CUFF_MS)
+        if reading and reading.value >= limit:
+            return True
+    return False
 
 
 def _against_earlier_results(

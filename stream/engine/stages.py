@@ -5,7 +5,7 @@ Each stage does one thing, in the order of `STAGES`. A page that is due may have
 that a hold keeps back is recorded instead, and is owed when the hold ends.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import astuple, replace
 
@@ -14,10 +14,20 @@ from alerts.backlog import OLD_MS, is_too_old
 from alerts.episode import LAPSE_HOURS, Evidence, Grounds
 from alerts.isolated import discount, has_isolated_sign
 from alerts.record import ClearReason, HoldReason, Source
-from alerts.screen import Finding, borderline, screen, shock_given_infection, still_failing
+from alerts.screen import (
+    Finding,
+    borderline,
+    grave_organs,
+    is_grave,
+    screen,
+    shock_given_infection,
+    still_failing,
+)
+from alerts.sets import is_normal, is_unfinished
 from chart.clock import HOUR_MS, MINUTE_MS
-from chart.events import NotSepsisEvent
+from chart.events import Measurements, NotSepsisEvent
 from chart.timeline import Timeline
+from chart.variables import BY_NAME
 from stream.engine.holds import hold_of, silence_of
 from stream.engine.moment import Moment
 from stream.engine.rules import Rules
@@ -29,6 +39,8 @@ _PATIENCE_MS = 75 * MINUTE_MS
 _PATIENCE_WHEN_ILL_MS = 20 * MINUTE_MS
 _LAPSE_MS = LAPSE_HOURS * HOUR_MS
 _RECENT_MS = 12 * HOUR_MS  # covers what `borderline` and `lone_leap` read
+_TWO_SETS_MS = 18 * HOUR_MS  # covers what `is_unfinished` reads
+_CIRCULATION_AND_BREATHING = [BY_NAME[name].id for name in ("HR", "SBP", "Resp")]
 
 
 def decide(moment: Moment) -> None:
@@ -85,17 +97,20 @@ def change_scale(moment: Moment) -> None:
 def withdraw(moment: Moment) -> None:
     """An alert goes with the readings that it rested on, unless others bear it out."""
     episode, step, rules = moment.state.episode, moment.step, moment.rules
-    if not (step.withdrawn and episode.open):
+    if not step.withdrawn:
+        return
+    if not episode.open:  # nor does a recovery outlast the readings that showed it
+        if episode.recovered_ms is not None and moment.withdrew_from(episode.recovered_ms):
+            episode.rearmed |= moment.evidence.meets(moment.policy)
         return
     paged_ms = episode.paged_ms or 0
-    episode.amended |= moment.withdrew_from(paged_ms)
-    if episode.level and moment.withdrew_from(step.newest_ms or 0):
-        past = moment.past(before=True)
-        before, after = _finding_of(past, rules), step.finding
-        if episode.level == "shock" and moment.care.antibiotic and moment.care.blood_culture:
-            before = shock_given_infection(past, rules.setting, before) or before
-            after = shock_given_infection(moment.chart(), rules.setting, after) or after
-        episode.take_back(before, after)
+    if moment.withdrew_from(paged_ms):
+        episode.amended = True
+        was, left = (moment.risk_of(moment.past(b, paged_ms), rules) for b in (True, False))
+        if left < was:
+            episode.paged_risk = min(episode.paged_risk, max(left, moment.policy.upper))
+    if episode.level and moment.withdrew_from(max(step.newest_ms or 0, paged_ms)):
+        _take_back_findings(moment)
     grounds = {*filter(None, (episode.raised_on, episode.last_met))}
     grounds = grounds or {Grounds(paged_ms, step.situation.ward, rules.setting)}
     # What is left may be the readings of an earlier illness, which bear nothing out.
@@ -115,6 +130,17 @@ def withdraw(moment: Moment) -> None:
     touched = any(moment.withdrew_from(each.time_ms) for each in grounds)
     if touched and not is_supported(before=False) and is_supported(before=True):
         _end(moment, "retracted", moment.evidence.time_ms)
+
+
+def _take_back_findings(moment: Moment) -> None:
+    episode, rules = moment.state.episode, moment.rules
+    past, chart = moment.past(before=True), moment.chart()
+    before = _finding_of(past, rules) or grave_organs(past)
+    after = moment.step.finding or grave_organs(chart)
+    if episode.level == "shock" and moment.care.antibiotic and moment.care.blood_culture:
+        before = shock_given_infection(past, rules.setting, before) or before
+        after = shock_given_infection(chart, rules.setting, after) or after
+    episode.take_back(before, after)
 
 
 def dismiss(moment: Moment) -> None:
@@ -144,6 +170,31 @@ def silence(moment: Moment) -> None:
     if reason and not moment.may_precede_last_alert:
         ending: ClearReason = "comfort_care" if reason == "comfort_care" else "silenced"
         _end(moment, ending, moment.evidence.time_ms)
+
+
+def heed_grave_organs(moment: Moment) -> None:
+    """In an open episode, an organ that gives way is news though the fever is down, or untaken."""
+    episode, evidence, event = moment.state.episode, moment.evidence, moment.step.event
+    if evidence.finding or not episode.open:
+        return
+    if moment.rules.setting == "icu" or "sepsis" not in moment.rules.levels:
+        return
+    if type(event) is Measurements and not any(map(is_grave, event.variables, event.values)):
+        return
+    finding = grave_organs(moment.chart())
+    if finding is None or episode.has_lapsed(finding.time_ms, moment.seen_ms):
+        return
+    evidence = replace(evidence, time_ms=max(evidence.time_ms, finding.time_ms), finding=finding)
+    is_news = episode.reason_to_page(evidence, moment.policy) == "screen"
+    if episode.held or (is_news and _has_failed_since_page(moment, finding)):
+        moment.evidence = evidence
+
+
+def _has_failed_since_page(moment: Moment, finding: Finding) -> bool:
+    """A page by the model names no organs, so the chart says which were failing by then."""
+    then = grave_organs(moment.past(before=True, until_ms=moment.state.episode.paged_ms))
+    known = then.organs if then else {}
+    return any(name not in known or now >= known[name] + 1 for name, now in finding.organs.items())
 
 
 def page(moment: Moment) -> None:
@@ -194,6 +245,8 @@ def recover(moment: Moment) -> None:
         return
     if still_failing(moment.chart(), episode.organs, moment.rules.levels):
         episode.low_since_ms = None
+    elif _is_half_a_set(moment, _CIRCULATION_AND_BREATHING):
+        return
     elif episode.open:
         moment.send_clearing(evidence.time_ms, "recovered")
         episode.recover(evidence.time_ms)
@@ -217,6 +270,30 @@ def may_be_false_reading(moment: Moment) -> bool:
         or (met.reading.variable not in MONITORED and met.reading.time_ms > leap.before.time_ms)
         for met in (finding.criteria if finding else ())
         if met.organ
+    )
+
+
+def may_be_getting_better(moment: Moment) -> bool:
+    """A set that has begun well must not page for the old values that it is about to replace."""
+    event, rules = moment.step.event, moment.rules
+    if not (
+        type(event) is Measurements
+        and MONITORED.issuperset(event.variables)
+        and _is_half_a_set(moment, MONITORED)
+        and is_normal(moment.chart(_RECENT_MS), moment.step.changed_from_ms or 0)
+    ):
+        return False
+    past = moment.past(before=True)
+    return _finding_of(past, rules) is not None or _risk_reaches(moment, past, rules)
+
+
+def _is_half_a_set(moment: Moment, variables: Iterable[int]) -> bool:
+    """Intensive care charts each vital sign at a pace of its own, and so has no sets."""
+    vitals_ms = moment.state.vitals_ms
+    if vitals_ms is None or vitals_ms != moment.step.changed_from_ms:
+        return False
+    return moment.rules.setting != "icu" and is_unfinished(
+        moment.chart(_TWO_SETS_MS), vitals_ms, variables
     )
 
 
@@ -251,7 +328,12 @@ STAGES: tuple[Callable[[Moment], None], ...] = (
     dismiss,
     silence,
     rearm,
+    heed_grave_organs,
     page,
     recover,
 )
-WAITS: tuple[Callable[[Moment], bool], ...] = (is_out_of_date, may_be_false_reading)
+WAITS: tuple[Callable[[Moment], bool], ...] = (
+    is_out_of_date,
+    may_be_false_reading,
+    may_be_getting_better,
+)

@@ -141,7 +141,8 @@ class TestOnlyEvidenceMovesAnEpisode:
     @pytest.mark.parametrize("with_vitals", [{}, WELL, {"Temp": 36.8}])
     def test_a_coma_on_high_flow_oxygen_is_no_recovery(self, with_vitals):
         later = vitals("A", 5, {"GCS": 3, "O2Flow": 15} | with_vitals)
-        assert story([vitals("A", 0, FEBRILE), vitals("A", 1, WELL), later]) == [("raised", 0)]
+        messages = [vitals("A", 0, FEBRILE), vitals("A", 1, WELL), later]
+        assert story(messages) == [("raised", 0), ("escalated", 5)]
 
     def test_a_variable_that_the_model_does_not_read_leaves_a_risk_as_old_as_it_was(self):
         state = state_of([vitals("A", 0, WELL), vitals("A", 72, {"GCS": 15})])
