@@ -13,7 +13,7 @@ from alerts.care import Care, read_care
 from alerts.isolated import has_isolated_sign
 from alerts.screen import Finding, screen
 from chart.events import AdtEvent, Measurements
-from chart.variables import CARE_IDS
+from chart.variables import BY_NAME, CARE_IDS
 from model.interface import Scorer
 from stream.engine.encounter import (
     Beginning,
@@ -97,7 +97,8 @@ class Charting:
             if isinstance(event, AdtEvent):
                 beginning = state.note_adt_event(event, time_ms)
             elif isinstance(event, MergeEvent):
-                state.absorb_details(event.source)
+                pulse = timeline.latest(BY_NAME["HR"].id)
+                state.absorb_details(event.source, pulse.time_ms if pulse else None)
         if situation is None or situation.book is not self._book:
             situation = encounter.situate(self._book)
 

@@ -33,6 +33,7 @@ Beginning = Literal["patient", "readmission", "admission"]
 
 _LONG_AGO_MS = -(2**62)
 _NOBODY: Mapping[str, "Encounter"] = {}
+_ANOTHER_STAY_MS = LAPSE_HOURS * HOUR_MS  # after a discharge
 _MAX_PATIENT_IDS = 8
 _MAX_LEFT_WARDS = 16
 # The newest movement sets the status. Of two at one time, the one listed later wins.
@@ -97,6 +98,12 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         """That of the episode's newest page, which is the one to be answered."""
         return self.episode.sequence or self.alert_count
 
+    @property
+    def closed_ms(self) -> int | None:
+        """When it was discharged or cancelled, if that stands. A merge does not change this."""
+        time_ms, action = self.status_order
+        return None if _STATUS_AFTER[_PRECEDENCE[action]] == "active" else time_ms
+
     def note_whereabouts(self, event: Event, time_ms: int) -> Beginning | None:
         """Newer information replaces; older information only fills gaps."""
         self._note_place(time_ms, event.ward, event.bed)
@@ -115,6 +122,9 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         if event.action == "merge":
             self.status = "merged"
             return None
+        closed_ms = self.closed_ms
+        if event.action == "admit" and closed_ms and time_ms - closed_ms > _ANOTHER_STAY_MS:
+            self._forget_stay(closed_ms)
         beginning = self.note_whereabouts(event, time_ms)
         if event.age is not None and time_ms >= self.age_ms:
             self.age, self.age_ms = event.age, time_ms
@@ -133,8 +143,8 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
             return beginning
         return "admission" if was_open else "readmission"
 
-    def absorb_details(self, other: "EncounterState") -> None:
-        """Take over what a merged encounter knew of the patient."""
+    def absorb_details(self, other: "EncounterState", pulse_ms: int | None) -> None:
+        """Take over what a merged encounter knew. `pulse_ms` is the newest in either chart."""
         self.merged_ids += (*other.merged_ids, other.encounter_id)
         other.merged_ids = ()
         self.sex = self.sex or other.sex
@@ -147,9 +157,12 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
         self._note_setting(other.setting_ms, other.sent_setting)
         if other.outpatient_ms > self.outpatient_ms:
             self._note_outpatient(other.outpatient_ms, other.outpatient)
-        opened_last = _STATUS_AFTER[_PRECEDENCE[other.status_order[1]]] == "active"
-        if opened_last and other.status_order > self.status_order:
-            self.status, self.status_order = "active", other.status_order
+        if other.closed_ms is None:
+            order = other.status_order
+            if self.status != "active" and pulse_ms:  # its admission may never have been sent
+                order = max(order, (pulse_ms - HOUR_MS, 0))
+            if order > self.status_order:
+                self.status, self.status_order = "active", order
 
     def absorb_episode(self, other: "EncounterState") -> None:
         """Keep the more urgent open episode. The other is left with `other`, which is closing."""
@@ -171,6 +184,8 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
                 self.alert_count = other.alert_count = max(self.alert_count, other.alert_count)
         self.is_live |= other.is_live
         self.stay_began_ms = max(self.stay_began_ms, other.stay_began_ms)
+        if (closed_ms := other.closed_ms) and self.clock_ms - closed_ms > _ANOTHER_STAY_MS:
+            self.stay_began_ms = max(self.stay_began_ms, closed_ms)
         self.vitals_ms = max(filter(None, (self.vitals_ms, other.vitals_ms)), default=None)
 
     def adopt(self, published: Sequence[Alert]) -> list[Alert]:
@@ -194,6 +209,15 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
             self.alert_count = alert.sequence
             self._note_patient_ids(alert.patient_id)
         return lost
+
+    def _forget_stay(self, closed_ms: int) -> None:
+        """Where the last stay ended must not silence this one, nor be named in its pages."""
+        if self.place_ms <= closed_ms:
+            self.ward = self.bed = None
+        if self.setting_ms <= closed_ms:
+            self.sent_setting = None
+        if self.outpatient_ms <= closed_ms:
+            self.outpatient = False
 
     def _note_place(self, time_ms: int, ward: str | None, bed: str | None) -> None:
         if not (ward or bed):

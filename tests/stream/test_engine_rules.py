@@ -277,7 +277,8 @@ class Story:
         self.now += away
         record.active, record.worst, record.dismissed = True, 0, None
         record.stay_began = self.now if action == "admit" else record.stay_began
-        alerts = self.send(record, movement(record.name, self.now, action))
+        place = {"ward": record.ward} if away > 24 else {}  # or else it is forgotten
+        alerts = self.send(record, movement(record.name, self.now, action, **place))
         self.check("received", self.state(record).status == "active")
         if action == "admit":
             self.check("evidence", not alerts)

@@ -118,3 +118,31 @@ class TestAfterASilence:
     def test_what_the_patient_had_when_well_still_is(self):
         usual = WELL | {"O2Flow": 2}
         assert story(taken(0, usual), taken(30, usual | {"Temp": 38.1}), age=25) == []
+
+
+class TestAnEarlierStay:
+    @pytest.mark.parametrize("then", [{"outpatient": True}, {"setting": "icu"}, {"ward": "PACU"}])
+    def test_does_not_decide_where_a_readmitted_patient_is(self, then):
+        stay = movement("A", 0, "admit", **then), movement("A", 1, "discharge")
+        (page,) = run_engine([*stay, movement("A", 50, "admit"), taken(50.1, ILL)])[1]
+        assert (page.held, page.setting, page.ward) == (None, "ward", None)
+
+    def test_one_that_goes_straight_on_keeps_its_place(self):
+        stay = movement("A", 0, "admit", ward="ED"), movement("A", 1, "discharge")
+        (page,) = run_engine([*stay, movement("A", 2, "admit"), taken(2.1, ILL)])[1]
+        assert page.ward == "ED"
+
+    @pytest.mark.parametrize(("closed", "decision"), [(-60, "raised"), (-1, "comfort_care")])
+    def test_its_comfort_care_does_not_come_along_in_a_merge(self, closed, decision):
+        old = vitals("B", closed - 5, {"ComfortCare": 1}), movement("B", closed, "discharge")
+        merge = movement("B", 1, "merge", into="A")
+        assert story(*old, taken(0, WELL), merge, taken(2, ILL)) == [(decision, 2)]
+
+    @pytest.mark.parametrize(("closed", "ending"), [(-30, []), (0.5, [("discharged", 1)])])
+    def test_its_discharge_does_not_close_a_later_visit_that_sent_no_admission(
+        self, closed, ending
+    ):
+        merge = movement("B", 1, "merge", into="A")
+        messages = [movement("A", closed, "discharge"), vitals("B", 0, ILL), merge]
+        told = [(a.reason or a.kind, a.time.isoformat()) for a in run_engine(messages)[1]]
+        assert told == [(what, at(hour)) for what, hour in [("raised", 0), *ending]]
