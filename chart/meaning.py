@@ -7,10 +7,13 @@ from chart import terminology as terms
 from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, IGNORE, CodeMap, Target
 from chart.errors import ParseIssue
 from chart.specimens import (
+    BLOOD,
     Specimen,
     body_site_kind,
+    measured_elsewhere,
     named_specimen,
     names_another_measurement,
+    names_patients_own,
     specimen_kind,
 )
 from chart.terminology import Coding
@@ -32,6 +35,17 @@ _BODY_SITE_ISSUES = {
     ),
 }
 
+_NOT_SENT = "not sent"  # how the site file names a specimen that is only referred to
+_SPECIMEN_NOT_SENT = ParseIssue(
+    "lost",
+    "unknown_specimen",
+    f'send its Specimen with it, or list its name or "{_NOT_SENT}" under [specimens]',
+)
+_OTHER_HEADING = ParseIssue(
+    "skipped",
+    "other_measurement",
+    "its heading says that it is measured elsewhere: to take it, list that under [body_sites]",
+)
 _OTHER_METHOD = "its method gives another measurement"
 _PRESSURE_NAMES = ("SBP", "DBP", "MAP")
 _PRESSURES = re.compile(
@@ -47,6 +61,8 @@ class Context(NamedTuple):
     body_site: tuple[str, ...] = ()
     method: tuple[str, ...] = ()
     panel: Specimen | None = None  # what the name of its order or report implies
+    elsewhere: frozenset[str] = frozenset()  # the variables that its headings rule out
+    specimen_not_sent: bool = False  # it refers to a specimen, and nothing says of what kind
 
 
 BEDSIDE = Context()
@@ -96,6 +112,12 @@ def find_named_specimen(codes: CodeMap, codings: tuple[Coding, ...]) -> Specimen
     return next(filter(None, listed), None) or named_specimen(names)
 
 
+def find_elsewhere(codes: CodeMap, heading: tuple[Coding, ...]) -> frozenset[str]:
+    """The variables that a heading rules out. The site file can list it to overrule that."""
+    is_listed = any(codes.body_sites.get(key) == "body" for c in heading for key in c.keys)
+    return frozenset() if is_listed else measured_elsewhere(heading)
+
+
 def find_meaning(
     codes: CodeMap, codings: tuple[Coding, ...], context: Context
 ) -> Meaning | ParseIssue:
@@ -116,11 +138,22 @@ def find_meaning(
         return ParseIssue("skipped", "ignored_code", "the code is known and not wanted")
     if issue := other_specimen(found, specimen):
         return issue._replace(item=_with_qualifier(found, context.specimen))
-    # A local code is often shared by every specimen. A standard one names its own.
-    named = find_named_specimen(codes, codings) or (context.panel if local else None)
+    # A local or a generic code is often shared by every specimen and site. Others name their own.
+    is_shared = bool(local) or found.coding.code in terms.GENERIC
+    named = find_named_specimen(codes, codings) or (context.panel if is_shared else None)
     says_more = specimen is None or (specimen, named) == ("blood", "venous")
     if says_more and (issue := other_specimen(found, named)):
         return issue._replace(item=str(found.coding), detail=f"by its name, {issue.detail}")
+    if is_shared and found.names[0] in context.elsewhere:
+        own = (*(coding.display for coding in codings), *context.body_site, *context.method)
+        if not names_patients_own(own):
+            return _OTHER_HEADING._replace(item=str(found.coding))
+    if specimen is None and not BY_NAME[found.names[0]].bedside:
+        if context.specimen_not_sent and not _says_blood(codes, codings):
+            return _SPECIMEN_NOT_SENT._replace(item=str(found.coding))
+        if not local and (doubtful := next(filter(_may_be_another_fluid, codings), None)):
+            detail = "this code may be of another fluid: to take it, map it under [codes]"
+            return ParseIssue("lost", "conflicting_codes", detail, str(doubtful))
     if names_another_measurement(found.names[0], context.method):
         return ParseIssue("skipped", "other_measurement", _OTHER_METHOD, str(found.coding))
     if issue := _other_body_site(codes, found, context.body_site):
@@ -128,6 +161,21 @@ def find_meaning(
     if context.laboratory and found.coding.code == terms.BODY_TEMPERATURE:
         return LABORATORY_TEMPERATURE._replace(item=str(found.coding))
     return found
+
+
+def _says_blood(codes: CodeMap, codings: tuple[Coding, ...]) -> bool:
+    """Whether a test is of blood by a standard code, by its name or by the site file."""
+    if any(coding.standard_name or (coding.system and coding.is_standard) for coding in codings):
+        return True
+    return find_specimen(codes, (*(coding.display for coding in codings), _NOT_SENT)) in BLOOD
+
+
+def _may_be_another_fluid(coding: Coding) -> bool:
+    """A LOINC code has one specimen. Of a code that is not listed, only its name can tell which."""
+    if not coding.system or coding.system.lower() not in terms.LOINC_SYSTEMS or not coding.code:
+        return False
+    is_listed = coding.code in terms.SUGGESTIONS or coding.code in terms.BLOOD_GAS_PANELS
+    return not (coding.standard_name or is_listed or specimen_kind([coding.display]) in BLOOD)
 
 
 def _other_body_site(codes: CodeMap, meaning: Meaning, texts: tuple[str, ...]) -> ParseIssue | None:

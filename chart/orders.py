@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, cast, get_args
 from chart import terminology as terms
 from chart.codemap import CodeMap
 from chart.meaning import find_specimen
-from chart.specimens import specimen_kind
+from chart.specimens import BLOOD, specimen_kind
 from chart.terminology import Coding
 from chart.vocabulary import any_of, stated_text
 
@@ -85,7 +85,7 @@ def _is_of_blood(codes: CodeMap, kind: OrderKind, named: str, specimen: tuple[st
     sources = {find_specimen(codes, specimen), specimen_kind([named])}
     if "not_blood" in sources or _CATHETER_TIP.search(stated_text([named, *specimen])):
         return False
-    return kind == "BloodCulture" or not sources.isdisjoint(("blood", "venous", "arterial"))
+    return kind == "BloodCulture" or not sources.isdisjoint(BLOOD)
 
 
 def means_comfort_care(codes: CodeMap, texts: Sequence[str]) -> bool:

@@ -17,7 +17,14 @@ from chart.codemap import BLOOD_PRESSURE, GCS_PARTS, CodeMap
 from chart.drugs import find_treatment
 from chart.errors import ParseIssue, UnusableError
 from chart.events import Comparator
-from chart.meaning import BEDSIDE, Meaning, find_meaning, find_named_specimen, find_specimen
+from chart.meaning import (
+    BEDSIDE,
+    Meaning,
+    find_elsewhere,
+    find_meaning,
+    find_named_specimen,
+    find_specimen,
+)
 from chart.orders import find_order, means_comfort_care
 from chart.terminology import Coding
 from chart.units import fold
@@ -101,6 +108,8 @@ class Interpreter:
         self.names = lru_cache(maxsize=512)(self._names)
         self.specimen = lru_cache(maxsize=1024)(partial(find_specimen, codes))
         self.named_specimen = lru_cache(maxsize=1024)(partial(find_named_specimen, codes))
+        self.elsewhere = lru_cache(maxsize=1024)(partial(find_elsewhere, codes))
+        self.plain_meanings = lru_cache(maxsize=1024)(self._plain_meanings)
         self.treatment = lru_cache(maxsize=4096)(partial(find_treatment, codes))
         self.order = lru_cache(maxsize=4096)(partial(find_order, codes))
         self.measure_cached = lru_cache(maxsize=16384)(self.measure)  # a feed repeats its values
@@ -110,6 +119,11 @@ class Interpreter:
         """What the results with these codings measure, as far as their codes alone say."""
         meanings = (self.meaning(codings, BEDSIDE) for codings in results)
         return frozenset(found.target.name for found in meanings if isinstance(found, Meaning))
+
+    def _plain_meanings(self, codings: tuple[Coding, ...]) -> tuple[Meaning, ...]:
+        """What each code means alone, and so what a result now left out may have been read as."""
+        meanings = (self.meaning((Coding(c.code, c.system),), BEDSIDE) for c in codings)
+        return tuple(found for found in meanings if isinstance(found, Meaning))
 
     def measure(
         self,

@@ -4,12 +4,14 @@ Each is known by its code in HL7's tables 0070, 0163 and 0487 or in SNOMED CT, o
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from chart.terminology import FETAL_RATE, OTHER_MEASUREMENTS, OTHER_PRESSURE, Coding
 from chart.vocabulary import any_of, stated_text
 
 Specimen = Literal["arterial", "venous", "blood", "not_blood", "unknown"]
+BLOOD = frozenset({"arterial", "venous", "blood"})
 BodySite = Literal["body", "other", "unknown"]
 
 
@@ -68,6 +70,25 @@ _OTHER_MEASUREMENT = {
     "HR": any_of(_NOT_A_READING + "ectopic pvc"),
     "Resp": any_of(_NOT_A_READING + "mandatory"),
 }
+# Fewer words count in a heading: "Baseline observations" holds the patient's own.
+_OTHER_HEADINGS = {
+    FETAL_RATE: (
+        ("HR",),
+        any_of("fo?etal* fo?etus fhr ctg [ck]ardioto[ck]o* non_stress nonstress"),
+    ),
+    OTHER_PRESSURE: (
+        _PRESSURES,
+        any_of(
+            "pulm pulmona*(?!_(function|rehab|clinic|ward|unit|medicine|embol|vital)) pa[sd]?p swan"
+            " pa_(pressures?|line|catheter) wedge right_heart cvp zvd zentralven* intra[ck]ran* icp"
+            " (venous|atrial|ventricular|*abdominal|airway|compartment)_pressures?"
+        ),
+    ),
+}
+_PATIENTS_OWN = any_of(
+    "maternal mother* mutter* systemic nibp nbp abp cuff non_invasive noninvasive"
+    " arm brachial radial"
+)
 # What a test's or a panel's name can say of the specimen. "Ur" and "flu" mean other things there.
 _NAMED_SPECIMENS: dict[Specimen, re.Pattern[str]] = {
     "not_blood": any_of(
@@ -124,6 +145,23 @@ def named_specimen(names: Iterable[str]) -> Specimen | None:
     if _ALSO_BLOOD.search(named := stated_text(names)):
         return None
     return next((kind for kind, words in _NAMED_SPECIMENS.items() if words.search(named)), None)
+
+
+def measured_elsewhere(heading: Sequence[Coding]) -> frozenset[str]:
+    """The variables that are not the patient's own under a heading such as "Fetal monitoring"."""
+    named = stated_text(coding.display or coding.code for coding in heading)
+    coded = {OTHER_MEASUREMENTS.get(coding.code) for coding in heading if coding.is_standard}
+    return frozenset(
+        name
+        for kind, (names, words) in _OTHER_HEADINGS.items()
+        if kind in coded or words.search(named)
+        for name in names
+    )
+
+
+def names_patients_own(texts: Iterable[str]) -> bool:
+    """Whether a reading's name, site or method, such as "Maternal pulse", overrules its heading."""
+    return bool(_PATIENTS_OWN.search(stated_text(texts)))
 
 
 def names_another_measurement(name: str, texts: Iterable[str]) -> bool:

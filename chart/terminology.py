@@ -142,10 +142,12 @@ UNSPECIFIC = frozenset(
     | {"11289-6", "11328-2", "11291-2", "11378-7"}
     | {"20564-1", "2710-2", "2713-6", "150017", "150018", "150019"}
 )
+OTHER_PRESSURE = "a pressure in the heart, lungs, veins or skull"
+FETAL_RATE = "a fetal heart rate"
 # Measurements that look like one of ours, and overrule any other code of the same result.
 OTHER_MEASUREMENTS = by_code(
     {
-        "a pressure in the heart, lungs, veins or skull": "76284-9 8440-0 8414-5 8385-7 75994-4"
+        OTHER_PRESSURE: "76284-9 8440-0 8414-5 8385-7 75994-4"
         " 60985-9 60956-0 8404-6 8406-1 8430-1 8432-7 8375-8 8377-4 60998-2 60989-1 8399-8 8400-4"
         " 75933-2 60997-4 150044 150045 150046 150047 150052 150064 150065 150066 150067 150068"
         " 150069 150070 150071 150084 150087 150101 150102 150103 150105 150106 150107 153604"
@@ -154,7 +156,7 @@ OTHER_MEASUREMENTS = by_code(
         "the temperature of something other than the body": "60955-2 61009-7 98663-8 98657-0"
         " 39106-0 150356 150388 188500 188440 188508 188416 184296 364537001 248835004 250124002"
         " 364419004 364424001 364429006 431197002 364518005 363997004",
-        "a fetal heart rate": "55283-6 251670001 249043002",
+        FETAL_RATE: "55283-6 251670001 249043002",
         "a venous or regional saturation": "19224-5 97549-0 150332 160352 150688 2711-0"
         " 442349007 718059008 373638005 442381003 442386008",
         "a venous blood gas": "2021-4 2705-2 159800 159804",

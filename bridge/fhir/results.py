@@ -26,6 +26,7 @@ from chart.messages import Observation
 from chart.reading import Interpreter, is_blood_gas
 from chart.specimens import named_specimen
 from chart.terminology import Coding
+from chart.variables import BY_NAME
 
 _STATUSES: dict[str | None, Status] = {
     **dict.fromkeys(("final", "preliminary", "unknown", None), "final"),
@@ -35,6 +36,9 @@ _STATUSES: dict[str | None, Status] = {
 _LABORATORY = frozenset({"laboratory", "LAB", "BG", "CH", "HM"})
 _NOT_PATIENTS = ("Device/", "Group/", "Location/")
 _ISSUED_TIME = ParseIssue("noted", "issued_time", "a result with no time of its own took `issued`")
+_ASSUMED_BLOOD = ParseIssue(
+    "noted", "assumed_specimen", "its Specimen was not sent with it, so it was taken to be blood"
+)
 
 _Lineage = list[
     tuple[Entry, ResultResource]
@@ -108,18 +112,17 @@ class ResultReader:
         if any(_STATUSES.get(holder.status) == "retracted" for _, holder in lineage[1:]):
             status = "retracted"
         if result.modifier_extension and status != "retracted":
+            self._withdraw_earlier(lineage)
             raise UnusableError("modifier_extension", "an extension may change what it means")
-        specimen, parts, noted = self._specimen(lineage), [], len(issues)
+        specimen, parts = self._specimen(lineage), []
+        context = self._context(lineage, specimen)
         if about_another := self._is_about_another(lineage):
             detail = "its focus is not the patient, as for a fetus or a device"
             issues.append(ParseIssue("skipped", "other_focus", detail, "", entry.where))
         else:
-            parts = list(self._meanings(result, self._context(lineage, specimen), entry.where))
+            parts = list(self._meanings(result, context, entry.where))
         if not parts and (result.code or about_another):
-            # An amendment may show that what was sent had been another measurement all along.
-            is_other = any(issue.reason.startswith("other_") for issue in issues[noted:])
-            if is_other and (status != "final" or entry.method == "PUT"):
-                self._withdraw(entry)
+            self._withdraw_earlier(lineage)
             return
         version = self._version(
             entry, result.status == "preliminary", status != "final" or entry.method == "PUT"
@@ -141,8 +144,19 @@ class ResultReader:
             results = self._group(self._subject(lineage), self._time(lineage, specimen), entry)
             results.observations += found
             results.versions += [version] if version else []
+            if context.specimen_not_sent and not BY_NAME[parts[0][0].names[0]].bedside:
+                issues.append(_ASSUMED_BLOOD._replace(where=entry.where))
         elif parts and result.status == "final":
             self._withdraw(entry, tuple(name for meaning, _ in parts for name in meaning.names))
+
+    def _withdraw_earlier(self, lineage: _Lineage) -> None:
+        """A later version may show that what was sent had been another measurement all along."""
+        entry, result = lineage[0]
+        statuses = {_STATUSES.get(held.status) for _, held in lineage}
+        if entry.method == "PUT" or statuses & {"corrected", "retracted"}:
+            self._withdraw(entry)
+        elif meanings := self._interpreter.plain_meanings(codings_of(result.code)):
+            self._withdraw(entry, meanings[0].names)
 
     def _withdraw(self, entry: Entry, preliminary_of: tuple[str, ...] = ()) -> None:
         if version := self._version(entry, preliminary=False, replaces=True):
@@ -217,10 +231,12 @@ class ResultReader:
 
     def _specimen(self, lineage: _Lineage) -> Specimen | None:
         for entry, held in lineage:
-            listed = held.specimen if isinstance(held.specimen, list) else [held.specimen]
+            listed = _specimens_of(held)
             found = self._entries.find(listed[0], entry) if len(listed) == 1 else None
             if found and isinstance(found.content, Specimen):
                 return found.content
+            if len(listed) == 1 and listed[0].reference:
+                break  # its report's specimen may be another
         return None
 
     def _time(self, lineage: _Lineage, specimen: Specimen | None) -> int:
@@ -242,17 +258,24 @@ class ResultReader:
         concepts = (each for _, held in lineage for each in held.category[:MAX_CODINGS])
         categories = {code for each in concepts for code in each.codes}
         method = lineage[0][1].method.texts if lineage[0][1].method else ()
+        titles = [codings_of(held.code) for _, held in lineage[1:]]
+        elsewhere = frozenset[str]().union(*map(self._interpreter.elsewhere, titles))
         if "vital-signs" in categories:
-            return Context(False, source, site, method)
+            return Context(False, source, site, method, None, elsewhere)
         codes = {code for _, held in lineage if held.code for code in held.code.codes}
         laboratory = self._interpreter.specimen(source) not in (None, "unknown") or bool(
             categories & _LABORATORY or codes & terms.BLOOD_GAS_PANELS
         )
         if not laboratory and codes & {*terms.SATURATIONS, terms.BODY_TEMPERATURE}:
             laboratory = is_blood_gas(self._measured[_moment(lineage)])
-        panels = (self._interpreter.named_specimen(codings_of(h.code)) for _, h in lineage[1:])
+        panels = map(self._interpreter.named_specimen, titles)
         panel = next(filter(None, panels), None) or (named_specimen(site) if site else None)
-        return Context(laboratory, source, site, method, panel)
+        not_sent = not (specimen or self._interpreter.specimen(source)) and any(
+            (each.reference or each.identifier) and not self._entries.find(each, entry)
+            for entry, held in lineage
+            for each in _specimens_of(held)
+        )
+        return Context(laboratory, source, site, method, panel, elsewhere, not_sent)
 
     def _specimen_texts(self, lineage: _Lineage, specimen: Specimen | None) -> tuple[str, ...]:
         """The specimen's type, and whatever else is recognised as saying what it is."""
@@ -277,6 +300,11 @@ class ResultReader:
             codings = (codings_of(part.code) for part in (result, *result.component))
             names[_moment(lineage)] |= self._interpreter.names(tuple(codings))
         return names
+
+
+def _specimens_of(result: ResultResource) -> list[Reference]:
+    stated = result.specimen or []
+    return stated[:MAX_CODINGS] if isinstance(stated, list) else [stated]
 
 
 def _moment(lineage: _Lineage) -> tuple[str, str | None]:

@@ -46,17 +46,25 @@ class Order:
         return not _ENDED.isdisjoint(self.states)
 
 
-def inherit_from_headings(order: Order) -> None:
+def inherit_from_headings(order: Order, interpreter: Interpreter) -> dict[int, frozenset[str]]:
     """Give each result the time and body site of its heading, where it has none of its own.
 
+    Returns the variables that its headings rule out, by the result's number.
     A heading has no value, and its OBX-4 begins those of its results: 1.2.0 heads 1.2.1.4.
     """
-    headings = [obx for _, obx in order.results if obx[4] and not obx[5] and (obx[14] or obx[20])]
+    elsewhere: dict[int, frozenset[str]] = {}
+    headings = [
+        obx
+        for _, obx in order.results
+        if obx[4]
+        and not obx[5]
+        and (obx[14] or obx[20] or interpreter.elsewhere(read_codings(obx[3])))
+    ]
     if not headings:
-        return
+        return elsewhere
     by_path = {_path(obx): obx for obx in reversed(headings)}
     listed = set(map(id, headings))
-    for _, obx in order.results:
+    for number, obx in order.results:
         path = _path(obx)
         if id(obx) in listed:
             by_path[path] = obx  # a heading that repeats holds for what follows it
@@ -64,6 +72,9 @@ def inherit_from_headings(order: Order) -> None:
         for depth in range(len(path) - 1, 0, -1):
             if heading := by_path.get(path[:depth]):
                 obx[14], obx[20] = obx[14] or heading[14], obx[20] or heading[20]
+                if names := interpreter.elsewhere(read_codings(heading[3])):
+                    elsewhere[number] = names.union(elsewhere.get(number, ()))
+    return elsewhere
 
 
 def _path(obx: Segment) -> tuple[str, ...]:
@@ -82,8 +93,9 @@ def context_of(order: Order, interpreter: Interpreter) -> Context:
         or first(order.obr[24]) in _LABORATORY_SECTIONS
         or first(order.obr[4]) in terms.BLOOD_GAS_PANELS
     )
-    panel = interpreter.named_specimen(read_codings(order.obr[4]))
-    return Context(laboratory, specimen, panel=panel)
+    title = read_codings(order.obr[4])
+    panel, elsewhere = interpreter.named_specimen(title), interpreter.elsewhere(title)
+    return Context(laboratory, specimen, panel=panel, elsewhere=elsewhere)
 
 
 def specimen_of(order: Order, interpreter: Interpreter) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The OBX segments of one patient, as results."""
 
-from bridge.facts import Cancellation, ParsedMessage, Results, ResultVersion, Subject
+from bridge.facts import Cancellation, ParsedMessage, Results, ResultVersion, Retraction, Subject
 from bridge.hl7.message import Message, Segment, components, first, text_of
 from bridge.hl7.orders import (
     Order,
@@ -26,6 +26,8 @@ _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("D", "W"), "retracted"),
 }
 _PRELIMINARY = frozenset("PRS")
+_AMENDING = frozenset("CADW")
+_NEVER_READ = frozenset({"no_code", "unmapped_code", "ignored_code"})
 _WITHOUT_VALUE = frozenset("XIUNO")
 _UNTRUSTED_FLAGS = frozenset({"INV", "NAV", "QUES", "CAL", "TEST", "DEMO"})
 _NOT_MEASURED = frozenset({"ED", "RP", "NA", "MA"})
@@ -51,21 +53,29 @@ class OrderReader:
             issued_ms, _ = self._issue_time("")
             time_ms = self._clock.try_read(self._time) or issued_ms or self._parsed.received_ms
             self._cancel(time_ms, self._filler, None, issued_ms)
-        inherit_from_headings(order)
+        elsewhere = inherit_from_headings(order, self._interpreter)
+        left_out = []
         context = context_of(order, self._interpreter)
         for number, obx in order.results:
             own = context
             if obx[20] or obx[17]:
                 own = own._replace(body_site=coded_texts(obx[20]), method=coded_texts(obx[17]))
+            if number in elsewhere:
+                own = own._replace(elsewhere=own.elsewhere | elsewhere[number])
             meaning = self._interpreter.meaning(read_codings(obx[3]), own)
             if isinstance(meaning, ParseIssue) and obx[2] in _CODED:
                 meaning = oxygen_finding(meaning, coded_texts(obx[5]))
             if isinstance(meaning, Meaning):
                 self._read_result(obx, meaning, f"OBX {number}")
-            elif meaning.severity == "lost":
-                issues.append(meaning._replace(where=f"OBX {number}"))
-            else:
-                issues.append(meaning)
+                continue
+            is_lost = meaning.severity == "lost"
+            issues.append(meaning._replace(where=f"OBX {number}") if is_lost else meaning)
+            if self._filler and meaning.reason not in _NEVER_READ:
+                left_out.append(obx)
+        if left_out:
+            kept = {seen.id for results in self._by_time.values() for seen in results.observations}
+            for obx in left_out:
+                self._withdraw(obx, kept)
         for results in self._by_time.values():
             reconcile_results(results, issues)
             if results.observations:
@@ -109,6 +119,28 @@ class OrderReader:
             preliminary = letter in _PRELIMINARY
             version = ResultVersion("", result_id, preliminary, False, issued_ms, order_id)
             results.versions.append(version)
+
+    def _withdraw(self, obx: Segment, kept: set[str | None]) -> None:
+        """A later version may show that what was sent had been another measurement all along."""
+        letter = first(obx[11]).upper() or self._status
+        amends = letter in _AMENDING or self._status == "C"
+        meanings = self._interpreter.plain_meanings(read_codings(obx[3]))
+        if not (meanings and (amends or letter == "F")):
+            return
+        time_ms = self._clock.try_read(first(obx[14]) or self._time) or self._parsed.received_ms
+        for meaning in meanings:
+            result_id, lasting = _identify(self._filler, meaning, first(obx[4]), time_ms)
+            if not result_id or result_id in kept:
+                continue
+            if lasting:
+                issued_ms, _ = self._issue_time(obx[19])
+                fact = Cancellation(self._subject, time_ms, self._filler, result_id, issued_ms)
+                fact.only_preliminary = not amends
+                # First, so that a blood result of this message under the same id outlasts it.
+                self._parsed.facts.insert(0, fact)
+            elif amends:
+                version = ResultVersion("", result_id)
+                self._parsed.facts.append(Retraction(self._subject, time_ms, version))
 
     def _issue_time(self, analysed: str) -> tuple[int | None, bool]:
         """The later of OBR-22 and OBX-19, and whether there is one; or else MSH-7."""

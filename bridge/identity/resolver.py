@@ -64,6 +64,8 @@ def first_keys(parsed: ParsedMessage) -> Iterator[Key]:
         yield from ((VisitIndex, known.number) for known in fact.subject.visit)
         if isinstance(fact, Results):
             yield from ((ResultRecord, version.key) for version in fact.versions if version.key)
+        elif isinstance(fact, Retraction) and fact.version.key:
+            yield ResultRecord, fact.version.key
 
 
 class _Resolver:

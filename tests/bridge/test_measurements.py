@@ -216,3 +216,128 @@ def test_a_monitors_codes_and_units_are_read(code, value, unit, read):
 )
 def test_coded_answers_need_no_text(message, read):
     assert " ".join(f"{code}={value:g}" for code, value in send(message).values) == read
+
+
+SYSTOLIC = obx("8480-6^Systolic^LN", 42, "mm[Hg]")
+
+
+@pytest.mark.parametrize(
+    ("title", "result", "read"),
+    [
+        ("FM^Fetal monitoring", obx(HR, 150), False),
+        ("CTG", obx("P^Pulse", 150), False),
+        ("55283-6^^LN", obx(HR, 150), False),
+        ("FM^Fetal monitoring", obx("8867-4^Maternal pulse^LN", 90), True),
+        ("FM^Fetal monitoring", SYSTOLIC, True),
+        ("PA^Pulmonary artery catheter", SYSTOLIC, False),
+        ("150044^^MDC", SYSTOLIC, False),
+        ("RV^Right ventricular pressure", obx("85354-9^^LN", "42/19", "mm[Hg]"), False),
+        ("PA^Pulmonary artery catheter", obx("76534-7^^LN", 90, "mm[Hg]"), True),
+        ("PA^Pulmonary artery catheter", obx(HR, 90), True),
+        ("PR^Pulmonary rehabilitation", SYSTOLIC, True),
+        ("V^Baseline observations", obx(HR, 90), True),
+        ("W4^Fetal medicine ward round", obx(HR, 90), True),
+    ],
+)
+def test_a_heading_can_rule_out_a_generic_vital_sign(title, result, read):
+    site = {"codes": {"P": "HR"}, "body_sites": {"Fetal medicine ward round": "body"}}
+    in_order = oru(result).replace("F1|", f"F1|{title}")
+    fields = result.split("|")
+    in_tree = oru(obx(title, "", status="X", f4="1.0"), "|".join([*fields[:4], "1.1", *fields[5:]]))
+    assert [bool(send(message, **site).values) for message in (in_order, in_tree)] == [read] * 2
+
+
+def test_a_heading_rules_out_only_what_is_under_it():
+    heading = obx("F^Fetus A", "", f4="1")
+    assert send(oru(heading, obx(HR, 150, f4="1.1"), obx(HR, 90, f4="2.1"))).values == [("HR", 90)]
+
+
+def test_a_reports_name_rules_out_a_generic_vital_sign():
+    report = {"resourceType": "DiagnosticReport", "code": {"text": "Fetal ultrasound"}}
+    report["result"] = [{"reference": "Observation/a"}]
+    feed = send(bundle(report, observation(id="a", category=[concept("vital-signs")])))
+    assert (feed.values, feed.reasons) == ([], ["other_measurement"])
+
+
+def test_a_generic_saturation_in_a_venous_gas_is_not_arterial():
+    assert not send(oru(obx("2708-6^^LN", 60, "%")).replace("F1|", "F1|^Venous gas")).values
+
+
+def creatinine(status, specimen="SER", name="", sent="1200"):
+    return oru(obx(f"2160-0^{name}^LN", 2, "mg/dL", status), f"SPM|1|||{specimen}", sent=at(sent))
+
+
+def fhir_creatinine(status, specimen="Serum", code="2160-0", **fields):
+    return observation(
+        code, 2, "mg/dL", id="c", status=status, specimen={"display": specimen}, **fields
+    )
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        (creatinine("F"), creatinine("C", "UR")),
+        (creatinine("F"), creatinine("D", "Z17")),
+        (creatinine("F", ""), creatinine("C", "", "Urine creatinine")),
+        (creatinine("P"), creatinine("F", "UR")),
+        (oru(SYSTOLIC), oru(obx("8480-6^^LN", 42, "mm[Hg]", "C", f20="^Pulmonary artery"))),
+        (fhir_creatinine("final"), fhir_creatinine("corrected", "Urine")),
+        (fhir_creatinine("final"), fhir_creatinine("corrected", "Punktat")),
+        (fhir_creatinine("final"), fhir_creatinine("amended", code="2951-2")),
+        (fhir_creatinine("final"), fhir_creatinine("amended", modifierExtension=[{"url": "x"}])),
+        (fhir_creatinine("preliminary"), fhir_creatinine("final", "Urine")),
+    ],
+)
+def test_a_later_version_that_is_left_out_retracts_the_earlier(earlier, later):
+    feed = send(earlier)
+    assert feed.chart
+    assert not feed.send(later).chart
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [creatinine("F", "UR")],
+        [creatinine("C", "UR").replace("F1|", "F2|")],
+        [creatinine("C", "UR"), creatinine("C", sent="1300")],
+        [creatinine("F") + "\rOBR" + creatinine("C", "UR").partition("OBR")[2]],
+    ],
+)
+def test_a_urine_result_spares_a_blood_result_that_still_stands(later):
+    assert send(creatinine("F"), *later).chart == [("Creatinine", 2)]
+
+
+LOCAL = concept("CREA", "https://lab.example")
+
+
+@pytest.mark.parametrize(
+    ("code", "specimens", "read"),
+    [
+        (coded("2160-0"), {}, True),
+        (LOCAL, {}, False),
+        (LOCAL | {"text": "Creatinine, serum"}, {}, True),
+        (LOCAL | {"text": "Creatinine"}, {"Creatinine": "blood"}, True),
+        (LOCAL, {"not sent": "blood"}, True),
+    ],
+)
+def test_a_specimen_that_was_not_sent_is_blood_only_if_the_test_says_so(code, specimens, read):
+    resource = with_code(code, 2, "mg/dL", specimen={"reference": "Specimen/s1"})
+    feed = send(resource, codes={"CREA": "Creatinine"}, specimens=specimens)
+    reason = "assumed_specimen" if read else "unknown_specimen"
+    assert (bool(feed.values), feed.reasons) == (read, [reason])
+
+
+@pytest.mark.parametrize(
+    ("second", "specimen", "read"),
+    [
+        ("35674-1^^LN", "", False),
+        ("35674-1^Creatinine^LN", "", False),
+        ("35674-1^^LN", "SER", True),
+        ("35203-9^Creat SerPl-msCnc^LN", "", True),
+        ("38483-4^^LN", "", True),
+        ("CREA^^L", "", True),
+    ],
+)
+def test_an_unlisted_loinc_code_may_be_of_another_fluid(second, specimen, read):
+    feed = send(oru(obx(f"2160-0^^LN^{second}", 2, "mg/dL"), f"SPM|1|||{specimen}"))
+    assert (bool(feed.values), feed.reasons) == (read, [] if read else ["conflicting_codes"])
