@@ -24,7 +24,7 @@ class Agent(NamedTuple):
     enteral: bool = True  # False where a dose by mouth is not absorbed, or is mostly prophylaxis
 
 
-# Each line is a generic name, its RxNorm ingredient and ATC codes, and its other names.
+# Each line is a generic name, any RxNorm and ATC codes seen in a source, and its other names.
 # A star marks an agent that counts only when it is injected.
 _LISTS: dict[Kind, str] = {
     "antibacterial": """
@@ -39,27 +39,27 @@ _LISTS: dict[Kind, str] = {
         cefazolin 2180 J01DB04 ancef kefzol
         cefdinir 25037 J01DD15
         cefepime 20481 J01DE01 maxipime
-        cefiderocol 2265702 J01DI04 fetroja
+        cefiderocol J01DI04 fetroja
         cefixime 25033 J01DD08
-        cefoperazone 2184 J01DD12 J01DD62
+        cefoperazone J01DD12 J01DD62
         cefotaxime 2186 J01DD01 claforan
         cefotetan 2187 J01DC05
         cefoxitin 2189 J01DC01 mefoxin
         cefpodoxime 20489 J01DD13
         cefprozil 19552 J01DC10
-        cefradine 2239 J01DB09
+        cefradine J01DB09
         ceftaroline 1040005 J01DI02 teflaro zinforo
         ceftazidime 2191 J01DD02 J01DD52 fortaz fortum tazicef avycaz zavicefta
         ceftibuten 20492 J01DD14
         ceftobiprole J01DI01
-        ceftolozane 1597609 J01DI54 zerbaxa
+        ceftolozane 1597614 J01DI54 zerbaxa
         ceftriaxone 2193 J01DD04 rocephin
         cefuroxime 2194 J01DC02 zinacef ceftin zinnat
         chloramphenicol 2348 J01BA01
         ciprofloxacin 2551 J01MA02 cipro ciproxin
         clarithromycin 21212 J01FA09 biaxin klacid
         clindamycin 2582 J01FF01 cleocin dalacin
-        colistin* 2709 2708 J01XB01 colistimethate colomycin
+        colistin* 2708 J01XB01 colistimethate colomycin
         dalbavancin 1539239 J01XA04 dalvance
         daptomycin 22299 J01XX09 cubicin
         dicloxacillin 3356 J01CF01
@@ -67,23 +67,23 @@ _LISTS: dict[Kind, str] = {
         doxycycline 3640 J01AA02 vibramycin
         ertapenem 325642 J01DH03 invanz
         erythromycin 4053 J01FA01 erythrocin
-        flucloxacillin 4448 J01CF05 floxacillin floxapen
+        flucloxacillin J01CF05 floxacillin floxapen
         fosfomycin 4550 J01XX01 monurol
         fusidate J01XC01 fusidic
-        gentamicin* 1596450 J01GB03 garamycin
-        imipenem 5690 34482 J01DH51 J01DH56 primaxin zienam recarbrio
+        gentamicin* 1596450 142438 J01GB03 garamycin
+        imipenem 34482 J01DH51 J01DH56 primaxin zienam recarbrio
         lefamulin J01XX12
         levofloxacin 82122 J01MA12 levaquin tavanic
-        lincomycin 6398 J01FF02
+        lincomycin J01FF02
         linezolid 190376 J01XX08 zyvox
         meropenem 29561 J01DH02 J01DH52 merrem meronem vabomere
         metronidazole 6922 J01XD01 P01AB01 flagyl
         minocycline 6980 J01AA08
         moxifloxacin 139462 J01MA14 avelox
         nafcillin 7233 J01CF06
-        netilmicin* 7337 J01GB07
+        netilmicin* J01GB07
         nitrofurantoin 7454 J01XE01 macrobid macrodantin
-        ofloxacin 7623 J01MA01
+        ofloxacin J01MA01
         oxacillin 7773 J01CF04
         penicillin 7980 7984 J01CE01 J01CE02 benzylpenicillin phenoxymethylpenicillin bicillin
         piperacillin 8339 74169 J01CA12 J01CR05 zosyn tazocin tazobac piptaz piptazo tazobactam
@@ -92,24 +92,24 @@ _LISTS: dict[Kind, str] = {
         polymyxin* 8536 J01XB02
         quinupristin 135098 J01FG02 synercid
         rifampicin 9384 J04AB02 rifampin rifadin
-        streptomycin* 10109 J01GA01
-        sulbactam 10167 J01CG01
+        streptomycin* J01GA01
+        sulbactam J01CG01
         sulfadiazine 10171 J01EC02
-        teicoplanin* 57021 J01XA02 targocid
+        teicoplanin* J01XA02 targocid
         tetracycline 10395 J01AA07
         tigecycline 384455 J01AA12 tygacil
         tinidazole 10612 J01XD02 P01AB02
         tobramycin* 10627 J01GB01
-        trimethoprim 10829 10180 10831 J01EA01 J01EE01 sulfamethoxazole sulfameth cotrimoxazole
+        trimethoprim 10831 J01EA01 J01EE01 sulfamethoxazole sulfameth cotrimoxazole
         trimethoprim trimoxazole cotrim bactrim septra septrin smx
         vancomycin* 11124 J01XA01 vancocin vanco
     """,
     "antifungal": """
-        amphotericin* 732 J02AA01 ambisome abelcet fungizone
+        amphotericin* 732 236594 J02AA01 ambisome abelcet fungizone
         anidulafungin 341018 J02AX06 eraxis
         caspofungin 140108 J02AX04 cancidas
         fluconazole 4450 J02AC01 diflucan
-        flucytosine 4451 J02AX01
+        flucytosine J02AX01
         isavuconazole 1608322 J02AC05 isavuconazonium cresemba
         itraconazole 28031 J02AC02
         micafungin 325887 J02AX05 mycamine
@@ -118,9 +118,9 @@ _LISTS: dict[Kind, str] = {
     """,
     "antiviral": """
         aciclovir* 281 J05AB01 zovirax
-        cidofovir* 83171 J05AB12
-        foscarnet* 33562 J05AD01
-        ganciclovir* 4678 J05AB06
+        cidofovir* J05AB12
+        foscarnet* J05AD01
+        ganciclovir* J05AB06
         oseltamivir 260101 J05AH02 tamiflu
         peramivir 619693 J05AH03
     """,

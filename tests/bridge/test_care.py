@@ -501,3 +501,11 @@ def test_one_day_gives_the_same_care_holds_and_pages_by_every_route(day, tmp_pat
 
     assert decisions(alerts) == decisions(expected)
     assert [alert.held for alert in alerts] == ["treated", "comfort_care", None]
+
+
+@pytest.mark.parametrize(
+    ("code", "read"), [("100823-4", True), ("75320-2", False), ("81329-5", False)]
+)
+def test_a_recorded_wish_is_not_a_code_status(code, read):
+    feed = send(oru(obx(f"{code}^^LN", "Comfort measures only", kind="ST")))
+    assert feed.values == [("ComfortCare", 1)] * read
