@@ -1,6 +1,7 @@
 """An encounter: where it stands, which is stored, and its chart, which history rebuilds."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Literal
 
 from msgspec import Struct, field
@@ -31,7 +32,7 @@ Status = Literal["active", "discharged", "cancelled", "merged"]
 # admission that may only be the next step of the same stay.
 Beginning = Literal["patient", "readmission", "admission"]
 
-_LONG_AGO_MS = -(2**62)
+LONG_AGO_MS = -(2**62)
 _NOBODY: Mapping[str, "Encounter"] = {}
 _ANOTHER_STAY_MS = LAPSE_HOURS * HOUR_MS  # after a discharge
 _MAX_PATIENT_IDS = 8
@@ -46,32 +47,44 @@ _STATUS_AFTER: dict[AdtAction, Status] = {
 _PRECEDENCE = list(_STATUS_AFTER)
 
 
+class Retrace(Struct, forbid_unknown_fields=True, gc=False):
+    """Decisions made again in silence, from before state was lost up to a published alert.
+
+    An alert says too little to rebuild its episode whole, but the events that are read again do.
+    """
+
+    alert_id: str
+    episode: Episode
+    episode_id: str
+    alert_count: int
+
+
 class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """All that is known of an encounter beside its chart. Part of the stored format."""
 
     encounter_id: str
     # Who and where the patient is. These are set as events are charted.
     status: Status = "active"
-    status_order: tuple[int, int] = (_LONG_AGO_MS, 0)
+    status_order: tuple[int, int] = (LONG_AGO_MS, 0)
     merged_into: str | None = None
     merged_ids: tuple[str, ...] = ()  # all that it took in, each after those that that one had
     age: float | None = None
-    age_ms: int = _LONG_AGO_MS
+    age_ms: int = LONG_AGO_MS
     sex: Sex | None = None
     patient_id: str | None = None
-    patient_ms: int = _LONG_AGO_MS
+    patient_ms: int = LONG_AGO_MS
     other_patient_ids: tuple[str, ...] = ()  # feeds may know one patient by several
     ward: str | None = None
     bed: str | None = None
-    place_ms: int = _LONG_AGO_MS
+    place_ms: int = LONG_AGO_MS
     left_wards: dict[str, int] = {}  # when each was last left, by folded name
     sent_setting: CareSetting | None = None
-    setting_ms: int = _LONG_AGO_MS
+    setting_ms: int = LONG_AGO_MS
     setting: CareSetting = DEFAULT_SETTING  # in force, after the site's policy
     outpatient: bool = False  # the newest message that said either way said so
-    outpatient_ms: int = _LONG_AGO_MS
+    outpatient_ms: int = LONG_AGO_MS
     # How current the chart is, and what was decided. These are set once events are scored.
-    clock_ms: int = _LONG_AGO_MS  # the newest event time
+    clock_ms: int = LONG_AGO_MS  # the newest event time
     received_ms: int | None = None  # of the newest observations
     is_live: bool = False  # an event has come soon after its time, so this is no load of the past
     vitals_ms: int | None = None  # the newest vital sign
@@ -83,7 +96,8 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
     episode: Episode = field(default_factory=Episode)
     episode_id: str = ""
     alert_count: int = 0
-    decided_until_ms: int = _LONG_AGO_MS  # alerts before this were published before state was lost
+    decided_until_ms: int = LONG_AGO_MS  # alerts before this were published before state was lost
+    retrace: Retrace | None = None
 
     @property
     def is_child(self) -> bool:
@@ -195,8 +209,12 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
             for alert in published
             if alert.sequence > self.alert_count
             # Older ones belong to an earlier use of this id, whose state has expired.
-            and to_ms(alert.clock or alert.time) >= (self.episode.paged_ms or _LONG_AGO_MS)
+            and to_ms(alert.clock or alert.time) >= (self.episode.paged_ms or LONG_AGO_MS)
         ]
+        if lost:
+            start = Retrace("", deepcopy(self.episode), self.episode_id, self.alert_count)
+            self.retrace = self.retrace or start
+            self.retrace.alert_id = lost[-1].id
         for alert in lost:
             self.decided_until_ms = to_ms(alert.clock or alert.time)
             if alert.kind == "cleared":
@@ -209,6 +227,11 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
             self.alert_count = alert.sequence
             self._note_patient_ids(alert.patient_id)
         return lost
+
+    def swap_decisions(self, other: Retrace) -> None:
+        self.episode, other.episode = other.episode, self.episode
+        self.episode_id, other.episode_id = other.episode_id, self.episode_id
+        self.alert_count, other.alert_count = other.alert_count, self.alert_count
 
     def _forget_stay(self, closed_ms: int) -> None:
         """Where the last stay ended must not silence this one, nor be named in its pages."""

@@ -17,7 +17,14 @@ from chart.clock import HOUR_MS, to_ms
 from chart.events import CareSetting, Measurements, NotSepsisEvent
 from model.interface import Scorer, Subject
 from stream.engine.charting import Charting, Step
-from stream.engine.encounter import Encounter, EncounterState, HistoryEvent, MergeEvent
+from stream.engine.encounter import (
+    LONG_AGO_MS,
+    Encounter,
+    EncounterState,
+    HistoryEvent,
+    MergeEvent,
+    Retrace,
+)
 from stream.engine.moment import Moment
 from stream.engine.rules import RiskScale, RuleBook, Rules
 from stream.engine.stages import decide
@@ -85,9 +92,10 @@ class Engine:
                 state.score, state.measured_ms = score, step.measured_ms
             elif state.score is None:
                 state.score = score
+            is_retraced = state.retrace and self._retrace(step, state.retrace, now_ms, seen_ms)
             episode = state.episode
             # Most events are of patients who neither are alerting nor might be.
-            if (
+            if not is_retraced and (
                 episode.open
                 or step.finding
                 or step.beginning
@@ -110,6 +118,22 @@ class Engine:
     def release(self, encounter: Encounter) -> None:
         """Free what the scorer holds for an encounter that is being dropped from memory."""
         self.scorer.forget(encounter.chart.timeline)
+
+    def _retrace(self, step: Step, retrace: Retrace, now_ms: int, seen_ms: int | None) -> bool:
+        """Whether this event led to the last published alert. Its episode then stands."""
+        state = step.encounter.state
+        until_ms, state.decided_until_ms = state.decided_until_ms, LONG_AGO_MS
+        state.swap_decisions(retrace)
+        decide(moment := Moment(step, now_ms, seen_ms, self.scorer, self.model_name))
+        last_id = moment.alerts[-1].id if moment.alerts else None
+        if last_id == retrace.alert_id and state.episode_id == retrace.episode_id:
+            state.retrace = None
+            return True
+        state.swap_decisions(retrace)
+        state.decided_until_ms = until_ms
+        if state.clock_ms > until_ms:  # the events differ, so the alerts are all there is to go by
+            state.retrace = None
+        return False
 
     def _current_book(self) -> RuleBook:
         if self._book.site is not self.site or self._book.scales != self.scales:

@@ -4,9 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chart.variables import BY_NAME
+from stream.engine.encounter import Encounter, EncounterState
 from stream.store.memory import MemoryStore
 from stream.worker.processor import BatchProcessor
-from tests.support.patients import as_event, at, run_engine, shared_engine
+from tests.support.patients import as_event, at, run_engine, shared_engine, ward_messages
 
 RANGES = {"HR": (60, 150), "Temp": (36, 40), "Resp": (12, 36), "SBP": (75, 150), "Lactate": (1, 8)}
 MINUTES = st.one_of(st.integers(0, 30), st.integers(0, 180), st.integers(0, 60 * 70))
@@ -105,3 +106,18 @@ def test_state_rebuilt_from_history_equals_the_running_state(messages):
     for name, stored in store.load(encounters).items():
         running = msgspec.structs.replace(encounters[name].state, score=None, episode=None)
         assert msgspec.structs.replace(stored.state, score=None, episode=None) == running
+
+
+@pytest.mark.parametrize("share", [0.5, 0.7])
+def test_state_that_was_lost_is_rebuilt_to_the_same_episodes_and_pages(share):
+    events = [*map(as_event, ward_messages(beds=120, hours=48))]
+    _, expected, undisturbed = run_engine(events)
+    published, encounters = run_engine(events[: int(share * len(events))])[1], {}
+    for name in {alert.encounter_id for alert in published}:
+        encounters[name] = Encounter(EncounterState(name))
+        encounters[name].state.adopt([alert for alert in published if alert.encounter_id == name])
+    later = shared_engine().process(events, encounters).alerts
+    assert [alert.id for alert in published + later] == [alert.id for alert in expected]
+    for name in {alert.encounter_id for alert in published}:
+        rebuilt, original = encounters[name].state.episode, undisturbed[name].state.episode
+        assert (rebuilt.organs, rebuilt.paged_risk) == (original.organs, same(original.paged_risk))

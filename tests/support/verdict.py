@@ -42,5 +42,8 @@ def assert_undisturbed(cluster, messages, reordered=()):
             assert (later["kind"] == "raised") == (earlier["kind"] == "cleared")
     comparable = [out for name, out in published.items() if name not in reordered]
     expected = {alert.id for alert in alerts if alert.encounter_id not in reordered}
-    assert {alert["id"] for out in comparable for alert in out} == expected
+    sent_out = {alert["id"]: alert for out in comparable for alert in out}
+    extra = [alert for each, alert in sent_out.items() if each not in expected]
+    missing = [alert for alert in alerts if alert.id in expected and alert.id not in sent_out]
+    assert extra + missing == [], f"{len(extra)} extra, then missing: {extra[:4] + missing[:4]}"
     return sum(map(len, published.values()))
