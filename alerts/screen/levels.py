@@ -105,6 +105,8 @@ def screen(
     failing: dict[Organ, Criterion] | None = None
     if _may_be_shock(values, setting) if shock_only else _may_be_sepsis(timeline, late):
         failing, signs = _failing_with_signs(timeline, setting, shock_only, late, baselines)
+    if not failing and setting != "icu" and values[LACTATE] >= HIGH_LACTATE:
+        failing, signs = _failing_circulation(timeline, baselines)
     if not failing:
         if shock_only or setting == "icu":
             return None
@@ -272,6 +274,19 @@ def _needs_no_other_sign(failing: Reading, sign: Reading) -> bool:
     if sign.variable == RESP:  # together they make two points of qSOFA
         return sign.value >= _QSOFA_BREATHS and failing.variable in (SBP, GCS, AVPU)
     return sign.variable == HR and sign.value >= _SHOCKED_PULSE and failing.variable == SBP
+
+
+def _failing_circulation(
+    timeline: Timeline, baselines: Baselines | None
+) -> tuple[dict[Organ, Criterion], list[Reading]]:
+    """A low systolic with a raised lactate needs one sign only, and that may be the white cells."""
+    now_ms = timeline.newest_ms or 0
+    if not timeline.latest_values[SBP] < PRESSURE[0].limit:
+        return {}, []
+    suspects = abnormal(timeline, (PRESSURE[0], *PERFUSION), now_ms - WINDOW_MS)
+    failing = {s[0].organ: met for s in suspects if (met := if_new(timeline, *s, baselines))}
+    signs = sirs_signs(timeline, now_ms)
+    return (failing, signs) if len(failing) == 2 and signs else ({}, [])
 
 
 def _nearing_shock(timeline: Timeline, baselines: Baselines | None) -> Finding | None:

@@ -28,13 +28,8 @@ class Trace(NamedTuple):
     bias: Tensor
 
     @property
-    def step_rates(self) -> Tensor:
-        """Equation 5: each step's effect, over the sum of the steps' positive effects."""
-        return self.rates.sum(-1)
-
-    @property
     def rates(self) -> Tensor:
-        """Equation 6: each step's rate, shared among its variables by their attention."""
+        """Equations 5 and 6: each effect, over the sum of the steps' positive effects."""
         raised = self.effects.sum(-1).clamp(min=0).sum(0)
         return self.effects / torch.where(raised > 0, raised, torch.inf).unsqueeze(-1)
 

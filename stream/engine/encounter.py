@@ -180,6 +180,8 @@ class EncounterState(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=
 
     def absorb_episode(self, other: "EncounterState") -> None:
         """Keep the more urgent open episode. The other is left with `other`, which is closing."""
+        if other.clock_ms - self.clock_ms > _ANOTHER_STAY_MS:  # a live visit joins an old one
+            self.stay_began_ms = max(self.stay_began_ms, self.clock_ms + 1)
         self.clock_ms = max(self.clock_ms, other.clock_ms)
         newest_ms = max(self.measured_ms or 0, other.measured_ms or 0)
 

@@ -198,3 +198,13 @@ def test_on_a_ward_a_fever_with_a_very_fast_pulse_or_breathing_needs_no_organ(gr
     assert met((0, fever), (7, grave)) is None
     assert met((0, grave), (7, {"Temp": 38.4})) is None
     assert met((0, fever | grave), setting="emergency") is None
+
+
+def test_a_failing_circulation_with_abnormal_white_cells_needs_no_other_vital_sign():
+    results = {"Lactate": 2.6, "WBC": 21}
+    expected = {"sepsis", "pressure", "lactate"}
+    assert {*met((0, WELL | LOW), (0.2, results))} == expected
+    assert {*met((0, results), (1, WELL | LOW))} == expected
+    assert met((0, WELL | LOW | results | {"WBC": 8})) is None
+    assert met((0, WELL | LOW | results | {"Lactate": 1.5})) is None
+    assert met((0, WELL | results)) is None

@@ -138,6 +138,11 @@ class TestAnEarlierStay:
         merge = movement("B", 1, "merge", into="A")
         assert story(*old, taken(0, WELL), merge, taken(2, ILL)) == [(decision, 2)]
 
+    def test_its_comfort_care_does_not_silence_a_live_visit_that_is_merged_into_it(self):
+        old = vitals("B", -60, {"ComfortCare": 1}), movement("B", -55, "discharge")
+        merge = movement("A", 1, "merge", into="B")
+        assert story(*old, taken(0, WELL), merge, taken(2, ILL)) == [("raised", 2)]
+
     @pytest.mark.parametrize(("closed", "ending"), [(-30, []), (0.5, [("discharged", 1)])])
     def test_its_discharge_does_not_close_a_later_visit_that_sent_no_admission(
         self, closed, ending

@@ -61,11 +61,12 @@ def test_contributions_and_the_bias_sum_to_the_logit(features, batch):
 def test_rates_follow_equations_5_and_6(features, batch):
     network = build(PaperNetwork, features)
     trace = network.trace(batch)
-    raising = (trace.step_rates > 0).any(0)
+    step_rates = trace.rates.sum(-1)
+    raising = (step_rates > 0).any(0)
     assert raising.any()
-    torch.testing.assert_close(trace.step_rates.clamp(min=0).sum(0), raising.float())
+    torch.testing.assert_close(step_rates.clamp(min=0).sum(0), raising.float())
     attention = network.embed(batch.values)[1]
-    torch.testing.assert_close(trace.rates, trace.step_rates[..., None] * attention)
+    torch.testing.assert_close(trace.rates, step_rates[..., None] * attention)
 
 
 def test_a_value_counts_only_by_its_decile(features):

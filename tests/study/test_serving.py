@@ -82,7 +82,7 @@ def test_a_worker_gives_the_same_alerts_as_replay(folder, stays_file, cohort, cl
 
 def test_a_risk_is_of_the_chart_as_it_stood_whatever_comes_later_in_the_batch(scorer, monkeypatch):
     monkeypatch.setattr(scorer_module, "_MAX_QUEUED", 50)
-    noise, timeline, past = random.Random(0), Timeline(), []
+    noise, timeline, past, empty = random.Random(0), Timeline(), [], scorer.cached_bytes()
     for hour in range(MAX_STEPS + 50):
         for kind in ["new", *noise.choices(["late", "retracted", "unknown"], k=hour % 2)]:
             time_ms = (hour if kind == "new" else noise.randint(0, hour)) * HOUR_MS
@@ -98,7 +98,7 @@ def test_a_risk_is_of_the_chart_as_it_stood_whatever_comes_later_in_the_batch(sc
     assert risks == pytest.approx([from_scratch(scorer, then) for then in past], rel=1e-4)
     assert len(set(risks)) > 50
     scorer.forget(timeline)
-    assert scorer.cached_bytes() == 0
+    assert scorer.cached_bytes() == empty
 
 
 def test_only_the_last_100_steps_are_read(scorer):
