@@ -15,7 +15,7 @@ from benchmarks.live.workload import read_stays
 def main(
     data: Path,
     only: Annotated[list[str] | None, typer.Option(help="Run just these.")] = None,
-    events: Annotated[int, typer.Option(help="The length of each backlog.")] = 300_000,
+    events: Annotated[int, typer.Option(help="The length of each backlog.")] = 200_000,
     beds: Annotated[int, typer.Option(help="With a monitor; 5 times as many in real time.")] = 2000,
 ) -> None:
     """Time the worker and its peers on the stays of a cohort, with a Kafka and Redis of its own."""

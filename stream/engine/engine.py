@@ -4,8 +4,9 @@ The worker, the demo and replay all run this code, so what replay measures holds
 """
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field
+
+from msgspec import msgpack
 
 from alerts.artefacts import MONITORED
 from alerts.backlog import TIMELY_MS, follow_backlog
@@ -151,7 +152,8 @@ class Engine:
 
 
 def _absorb(state: EncounterState, merge: MergeEvent) -> None:
-    source, merge.source = merge.source, deepcopy(merge.source)  # history keeps it as it was
+    source = merge.source
+    merge.source = msgpack.decode(msgpack.encode(source), type=EncounterState)  # as it was
     state.absorb_episode(source)
 
 

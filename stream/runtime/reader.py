@@ -15,7 +15,8 @@ from stream.runtime.backlog import Backlog
 from stream.runtime.kafka import KAFKA_ERRORS, REQUEST_SECONDS, close_quickly, new_consumer
 from stream.runtime.settings import Settings, Topic
 
-BATCH_RECORDS = 16_384
+BATCH_RECORDS = 32_768  # in a backlog; the more of them share an encounter, the fewer writes
+_FETCH_BYTES = 2 * 2**20  # of a partition
 _IDLE_MS = 200
 _PATIENCE_SECONDS = 1  # how long a partition that is behind and brings nothing holds up the rest
 _HANDOVER_SECONDS = 3
@@ -44,6 +45,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             partition_assignment_strategy=[RangePartitionAssignor],
             auto_offset_reset="none",
             fetch_max_wait_ms=100,
+            max_partition_fetch_bytes=_FETCH_BYTES,
         )
         self.busy = asyncio.Lock()  # held while a batch is in flight
         self.rebalancing = True
