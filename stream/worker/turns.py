@@ -2,6 +2,7 @@
 
 An encounter is slow if it has a long backlog, or is one of many to be loaded after a restart. Its
 records wait, in their order, and are served a few at a time between the batches of everyone else.
+A flood of merges waits likewise, in one queue with all else of the encounters that they name.
 """
 
 from collections import Counter, OrderedDict, deque
@@ -18,6 +19,9 @@ from stream.worker.bookmarks import Bookmarks
 TURN_RECORDS = 256  # of one encounter
 _SHARED_TURN_RECORDS = 4096
 _TURN_ENCOUNTERS = 128
+_QUICK_MERGES = 32
+_MERGES = None  # their queue's key, which is free: a record with no key never waits by itself
+_CROWD = 64  # if so many have a backlog alike, the worker is behind and nobody is to blame
 _MAX_WAITING_BYTES = 128 * 2**20  # beyond this, nobody is served ahead of those that wait
 _RECORD_BYTES = 400  # beside its value
 
@@ -31,7 +35,8 @@ class Turns:
         self._bookmarks = bookmarks
         self._unloaded = {encounter_id.encode() for encounter_id in unloaded}
         self._merges_topic = merges_topic
-        self._waiting: OrderedDict[bytes, deque[ConsumerRecord]] = OrderedDict()  # by key
+        self._waiting: OrderedDict[bytes | None, deque[ConsumerRecord]] = OrderedDict()  # by key
+        self._merging: set[bytes] = set()  # the keys that wait in the merges' queue
         self._waiting_bytes = 0
         self._is_their_turn = False
 
@@ -60,7 +65,7 @@ class Turns:
         """Those of newly fetched records that need not wait."""
         records = self._bookmarks.unstored(fetched)
         slow = self._slow_keys(records) if len(records) > _TURN_ENCOUNTERS else set()
-        if slow or self._waiting:
+        if slow or self._waiting or self._are_many_merges(records):
             records = self._hold_back(records, slow)
         self._is_their_turn = bool(records)
         return records
@@ -76,36 +81,50 @@ class Turns:
 
     def _slow_keys(self, records: Sequence[ConsumerRecord]) -> set[bytes]:
         counts = Counter([record.key for record in records])
-        slow = {key for key, count in counts.items() if count > TURN_RECORDS and key}
+        usual = len(records) / len(counts) if len(counts) >= _CROWD else 0
+        most = max(TURN_RECORDS, 4 * usual)
+        slow = {key for key, count in counts.items() if count > most and key}
         if unloaded := self._unloaded.intersection(counts):
             self._unloaded -= unloaded
             if len(unloaded) > _TURN_ENCOUNTERS:
                 slow |= unloaded
         return slow
 
+    def _are_many_merges(self, records: Sequence[ConsumerRecord]) -> bool:
+        movements = [record for record in records if record.topic == self._merges_topic]
+        return sum(_merged_into(record) is not None for record in movements) > _QUICK_MERGES
+
     def _hold_back(
         self, records: Sequence[ConsumerRecord], slow: set[bytes]
     ) -> list[ConsumerRecord]:
         quick, held = [], []
         for record in records:
+            key = record.key
             if record.topic == self._merges_topic and (into := _merged_into(record)):
-                for key in {record.key, into}.intersection(self._waiting):  # it must not overtake
-                    quick += self._take(key, len(self._waiting[key]))
-                quick.append(record)
-            elif record.key in slow or record.key in self._waiting:
-                self._waiting.setdefault(record.key, deque()).append(record)
-                held.append(record)
+                queue = self._waiting.setdefault(_MERGES, deque())
+                for side in filter(None, (key, into)):  # it must overtake nothing of either
+                    queue += self._waiting.pop(side, ())
+                    self._merging.add(side)
+                queue.append(record)
+            elif key in self._merging:
+                self._waiting[_MERGES].append(record)
+            elif key in slow or (key and key in self._waiting):
+                self._waiting.setdefault(key, deque()).append(record)
             else:
                 quick.append(record)
+                continue
+            held.append(record)
         self._waiting_bytes += _weigh(held)
         self._bookmarks.note_held_back(held)
         return quick
 
-    def _take(self, key: bytes, count: int) -> list[ConsumerRecord]:
+    def _take(self, key: bytes | None, count: int) -> list[ConsumerRecord]:
         queue = self._waiting.pop(key)
         taken = [queue.popleft() for _ in range(min(count, len(queue)))]
         if queue:
             self._waiting[key] = queue  # at the back
+        elif key is _MERGES:
+            self._merging.clear()
         self._waiting_bytes -= _weigh(taken)
         return taken
 

@@ -47,7 +47,20 @@ def test_a_new_patient_goes_ahead_of_the_beds_that_a_restart_must_load():
 
 @pytest.mark.parametrize("merge", ["slow>other", "other>slow"])
 def test_a_merge_overtakes_nothing_of_either_side(merge):
-    records = records_of(["slow"] * 300 + [merge])
+    turns = Turns(Bookmarks({}), (), "encounters")
+    *records, last = records_of(["slow"] * 300 + [merge, "other", "slow", "new"])
+    assert turns.of_the_quick([*records, last]) == [last]
+    assert turns.of_the_slow() + turns.of_the_slow() == records
+
+
+def test_others_go_ahead_of_a_flood_of_merges_but_not_of_a_few():
+    chain = records_of([f"{number}>{number + 1}" for number in range(99)] + ["new"])
+    assert Turns(Bookmarks({}), (), "encounters").of_the_quick(chain) == chain[-1:]
+    assert Turns(Bookmarks({}), (), "encounters").of_the_quick(chain[-9:]) == chain[-9:]
+
+
+def test_nobody_waits_where_everyone_is_behind():
+    records = records_of([f"bed {number}" for number in range(70)] * 300)
     assert Turns(Bookmarks({}), (), "encounters").of_the_quick(records) == records
 
 
