@@ -130,8 +130,10 @@ def alert_seconds(page: Page, traffic: Traffic, name: str) -> float:
     time.sleep(random.uniform(0.5, 1))
     shown = f"document.querySelector('#patient-{name}.unanswered')"
     started = time.perf_counter()
-    traffic.start(traffic.send(vitals(name, ago(0), SEPTIC, ward="Ward 0"))).result()
+    shock = SEPTIC | {"Lactate": 6}  # nothing less would get on to a page full of shock
+    traffic.start(traffic.send(vitals(name, ago(0), shock, ward="Ward 0"))).result()
     while not page.evaluate(f"Boolean({shown})"):
+        assert time.perf_counter() - started < 60, "the alert never showed"
         time.sleep(0.02)
     return time.perf_counter() - started
 
