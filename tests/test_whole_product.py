@@ -48,8 +48,10 @@ def test_400_real_stays_through_a_worker_give_exactly_replays_alerts(cluster, te
     for alerts in (live, replayed):
         alerts.sort(key=lambda alert: (alert["encounter_id"], alert["sequence"]))
     for ours, theirs in zip(live, replayed, strict=True):
-        for field in ("encounter_id", "sequence", "kind", "reason", "threshold", "summary"):
+        for field in ("encounter_id", "sequence", "kind", "reason", "threshold", "source"):
             assert ours[field] == theirs[field]
+        # The feed sends past days all at once, so a live page also says how old its readings are.
+        assert ours["summary"].startswith(theirs["summary"].partition(":")[0].removesuffix("."))
         assert ours["risk"] == pytest.approx(theirs["risk"], rel=1e-4)
         assert [c["text"] for c in ours["contributors"]] == [
             c["text"] for c in theirs["contributors"]
