@@ -4,20 +4,16 @@ Unless a test gives it another, that engine has the scripted scorer.
 """
 
 import asyncio
-import contextlib
 import html
 import json
 import re
 import shutil
-import ssl
 import threading
 from base64 import b64encode
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from typing import NamedTuple
 from urllib.parse import urlencode
-
-import trustme
 
 from chart.clock import HOUR_MS, now_ms
 from stream.board.access.users import hash_password, user_line
@@ -65,33 +61,6 @@ def basic(name, password=PASSWORD):
 
 def text_of(page):
     return " ".join(html.unescape(re.sub("<[^>]*>", "", page)).split())
-
-
-@contextlib.contextmanager
-def tls_proxy(port):
-    """Ends TLS in front of a board on this machine, and passes on all else. Gives its address."""
-
-    async def pour(reader, writer):
-        with contextlib.suppress(OSError), contextlib.closing(writer):
-            while data := await reader.read(65536):
-                writer.write(data)
-
-    async def relay(reader, writer):
-        inner_reader, inner_writer = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(pour(reader, inner_writer), pour(inner_reader, writer))
-
-    async def serve():
-        async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=tls) as server:
-            address.set_result(f"https://localhost:{server.sockets[0].getsockname()[1]}")
-            await asyncio.wrap_future(done)
-
-    tls, address, done = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), Future(), Future()
-    trustme.CA().issue_cert("localhost").configure_cert(tls)
-    threading.Thread(target=asyncio.run, args=(serve(),), daemon=True).start()
-    try:
-        yield address.result()
-    finally:
-        done.set_result(None)
 
 
 class Reply(NamedTuple):

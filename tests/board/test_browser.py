@@ -6,8 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from chart.clock import MINUTE_MS, now_ms
-from tests.board.harness import PASSWORD, ago, aside, tls_proxy, write_users
+from tests.board.harness import PASSWORD, ago, aside, write_users
 from tests.support.patients import SEPTIC, WELL, vitals
+from tests.support.proxy import tls_proxy
 from tests.support.waiting import wait_for
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"

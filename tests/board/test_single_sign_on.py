@@ -8,9 +8,10 @@ from pydantic import ValidationError
 
 from scripts.servers import free_port
 from stream.board.settings import BoardSettings
-from tests.board.harness import ago, basic, tls_proxy, write_users
+from tests.board.harness import ago, basic, write_users
 from tests.board.openid_provider import CLIENT_ID, CLIENT_SECRET, PASSWORD
 from tests.support.patients import SEPTIC, vitals
+from tests.support.proxy import tls_proxy
 from tests.support.waiting import wait_for
 
 ROLES = """
