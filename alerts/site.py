@@ -1,6 +1,6 @@
 """The site's policy file: what holds on each ward. It is kept apart from the model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -19,6 +19,14 @@ _MAX_EXCLUDED_HOURS = 7 * 24
 def fold_ward(name: str) -> str:
     """What all spellings of a ward's name share: letter case and spacing make no difference."""
     return " ".join(name.split()).casefold()
+
+
+def group_spellings(wards: Iterable[str]) -> list[list[str]]:
+    """The names of each ward, in sorted order."""
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(set(wards)):
+        spellings.setdefault(fold_ward(name), []).append(name)
+    return list(spellings.values())
 
 
 def _must_be_list(levels: object) -> object:

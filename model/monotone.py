@@ -17,6 +17,7 @@ from torch.nn import functional
 from model.inputs import VITAL_SIGNS, Inputs, InputSpec
 
 AGE = "Age"  # an input beside the variables
+TRIAGE = ("TriageLevel", "Ambulance")
 
 
 class LatestValues(Inputs):
@@ -46,7 +47,7 @@ class MonotoneSpec(Struct, frozen=True, forbid_unknown_fields=True):
     edges: dict[str, tuple[tuple[float, ...], tuple[float, ...]]]
     # What is known before anything is measured. It counts only beside enough vital signs, as it
     # did in training: nobody is to be paged for having been brought in.
-    triage: tuple[str, ...] = ("TriageLevel", "Ambulance")
+    triage: tuple[str, ...] = TRIAGE
     vital_signs_for_triage: int = 3
     hidden: int = 32
 

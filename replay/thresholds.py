@@ -208,7 +208,7 @@ def _measure(
     evaluation: Evaluation, model: Model, site: SitePolicy, policy: Policy, goal: Goal
 ) -> float:
     """Only the stays that might be alerted need replaying."""
-    among = _among(evaluation, goal)
+    among = counted_stays(evaluation, goal)
     meets = evaluation.reaching(_everywhere(evaluation, policy)) | evaluation.screened
     candidates = among & np.isfinite(evaluation.first_hours(meets))
     if not candidates.any():
@@ -220,7 +220,7 @@ def _measure(
     return float(alerted.sum() / among.sum())
 
 
-def _among(evaluation: Evaluation, goal: Goal) -> Flags:
+def counted_stays(evaluation: Evaluation, goal: Goal) -> Flags:
     stays = {"sensitivity": evaluation.septic, "controls": ~evaluation.septic}
     return stays.get(goal.measure, np.ones_like(evaluation.septic))
 
@@ -244,7 +244,7 @@ def screen_fits(evaluation: Evaluation, policy: Policy, goal: Goal) -> bool:
 
 def _choose(evaluation: Evaluation, fitted: Flags, policy: Policy, goal: Goal) -> Policy:
     counts = evaluation.outcomes.hours_to_onset > 0 if goal.measure == "sensitivity" else True
-    among = fitted & _among(evaluation, goal)
+    among = fitted & counted_stays(evaluation, goal)
     peaks, screened = (
         np.maximum.reduceat(column * counts, evaluation.cohort.first_events[:-1])[among]
         for column in (evaluation.paging_risk.astype(float), evaluation.screened)

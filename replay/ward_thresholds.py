@@ -7,12 +7,20 @@ import numpy as np
 import polars as pl
 import tomlkit
 
-from alerts.site import SitePolicy, fold_ward
+from alerts.site import SitePolicy, fold_ward, group_spellings
 from cohort.cohort import Cohort
 from model.folder import Model
 from replay.evaluation.evaluation import Evaluation, Figures
 from replay.evaluation.resampling import Resampler
-from replay.thresholds import Goal, as_if_live, evaluate, meet_goal, scored_in, screen_fits
+from replay.thresholds import (
+    Goal,
+    as_if_live,
+    counted_stays,
+    evaluate,
+    meet_goal,
+    scored_in,
+    screen_fits,
+)
 
 # A threshold is placed between two stays' peaks. With fewer on either side, chance would set it.
 FEWEST_EACH_SIDE = 10
@@ -31,11 +39,8 @@ def tune_wards(cohort: Cohort, model: Model, goal: Goal, site: SitePolicy) -> li
     site = as_if_live(site, keep_thresholds=False)
     whole = evaluate(cohort, model, site)
     wards = whole.cohort.events["ward"].cast(pl.String)
-    spellings: dict[str, list[str]] = {}
-    for name in wards.drop_nulls().unique().sort():
-        spellings.setdefault(fold_ward(name), []).append(name)
     tuned = []
-    for names in spellings.values():
+    for names in group_spellings(wards.drop_nulls().unique()):
         own = scored_in(whole, wards.is_in(names).fill_null(False).to_numpy())
         stays = len(own.cohort.stays)
         if why_not := _obstacle(own, goal):
@@ -52,8 +57,7 @@ def tune_wards(cohort: Cohort, model: Model, goal: Goal, site: SitePolicy) -> li
 def _obstacle(own: Evaluation, goal: Goal) -> str:
     if not len(own.cohort.stays):
         return "too few stays"
-    counted = {"sensitivity": own.septic.sum(), "controls": (~own.septic).sum()}
-    stays = counted.get(goal.measure, len(own.septic))
+    stays = counted_stays(own, goal).sum()
     alerted = goal.amount * (own.days.sum() if goal.measure == "pages" else stays)
     if min(alerted, stays if goal.measure == "pages" else stays - alerted) < FEWEST_EACH_SIDE:
         return "too few stays"

@@ -13,11 +13,10 @@ from torch.nn import functional
 from chart.events import ADULT_AGE
 from chart.variables import BY_NAME
 from model.inputs import KNOT_QUANTILES, VITAL_SIGNS, InputSpec
-from model.monotone import AGE, LatestValues, MonotoneNetwork, MonotoneSpec
+from model.monotone import AGE, TRIAGE, LatestValues, MonotoneNetwork, MonotoneSpec
 from model.training.charts import Charts
 from model.training.loop import Loss, optimise
 
-_TRIAGE = ("TriageLevel", "Ambulance")
 _VITAL_EXPIRY_HOURS = 12  # NEWS2 asks for a full set at least this often
 # The values that carry no risk. For any other input it is the normal range; but in triage data
 # risk starts to rise inside the normal range of a vital sign, on the side to which sepsis moves it.
@@ -38,7 +37,7 @@ _LAST_QUANTILE = 0.9995
 _LEAST_ROWS_BEYOND = 30  # an edge with fewer values beyond it would fit noise
 
 # How often training hides these inputs, so that the risk is sound without them.
-_HIDDEN = {(AGE,): 0.35, _TRIAGE: 0.6, ("DBP", "MAP"): 0.05, ("SBP", "DBP"): 0.05}
+_HIDDEN = {(AGE,): 0.35, TRIAGE: 0.6, ("DBP", "MAP"): 0.05, ("SBP", "DBP"): 0.05}
 _MEAN_PRESSURE_SCATTER = 5  # mmHg, between a monitor's own mean and the derived one
 _POSITIVES_A_BATCH, _NEGATIVES_A_BATCH = 128, 896
 _BATCHES_AN_EPOCH = 100
@@ -106,7 +105,7 @@ def _features(charts: Charts, base: MonotoneNetwork | None) -> LatestValues:
         quantiles = (
             dict(zip(base.features.names, base.features.knots.tolist(), strict=True)) | quantiles
         )
-    routine = tuple(name for name in (*VITAL_SIGNS, *_TRIAGE) if name in quantiles)
+    routine = tuple(name for name in (*VITAL_SIGNS, *TRIAGE) if name in quantiles)
     tests = tuple(name for name in quantiles if name not in routine)
     knots = torch.tensor([quantiles[name] for name in (*routine, *tests)])
     spec = InputSpec(routine, tests, vital_expiry_hours=_VITAL_EXPIRY_HOURS)

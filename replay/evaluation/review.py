@@ -11,7 +11,7 @@ import polars as pl
 
 from alerts.answers import NO_EPISODE, decode_answer
 from alerts.record import decode_alert
-from alerts.site import fold_ward
+from alerts.site import group_spellings
 from chart.clock import DAY_MS, HOUR_MS, MINUTE_MS, to_datetime, to_ms
 from chart.errors import UnusableError
 from cohort import exported
@@ -134,11 +134,8 @@ def _wards(
         each.with_columns(pl.col("ward").fill_null(""))
         for each in (time_spent, pages, held, episodes)
     ]
-    spellings: dict[str, list[str]] = {}
-    for name in sorted({name for each in tables for name in each["ward"].unique()}):
-        spellings.setdefault(fold_ward(name), []).append(name)
     wards = []
-    for names in spellings.values():
+    for names in group_spellings(name for each in tables for name in each["ward"].unique()):
         spent, paged, kept, opened = (each.filter(pl.col("ward").is_in(names)) for each in tables)
         stays, days = spent["stay"].n_unique(), float(spent["days"].sum())
         wards.append(
