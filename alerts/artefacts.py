@@ -1,7 +1,6 @@
 """Spots one false monitor reading: a vital sign that leaps while the others stay as they were."""
 
-from itertools import islice
-from typing import NamedTuple
+from msgspec import Struct
 
 from chart.clock import HOUR_MS
 from chart.timeline import Reading, Timeline
@@ -17,7 +16,7 @@ _COMPARED_MS = 8 * HOUR_MS  # a vital sign that was last taken before this is as
 MONITORED = frozenset(_LEAPS)
 
 
-class Leap(NamedTuple):
+class Leap(Struct, frozen=True, gc=False):
     before: Reading
     after: Reading
     size: float  # 1 or more is a leap
@@ -43,14 +42,10 @@ def lone_leap(timeline: Timeline, patience_ms: int) -> Leap | None:
 
 def _worsening(timeline: Timeline, variable: int, since_ms: int) -> Leap | None:
     """A variable's newest change, if it was recent and led away from the normal range."""
-    after, before, *_ = (
-        *islice(timeline.newest_first(variable, since_ms - _COMPARED_MS), 2),
-        None,
-        None,
-    )
-    if after is None or after.time_ms < since_ms:
+    readings = timeline.newest_first(variable, since_ms - _COMPARED_MS)
+    after, (low, high) = next(readings, None), VARIABLES[variable].normal
+    if after is None or after.time_ms < since_ms or low <= after.value <= high:
         return None
-    low, high = VARIABLES[variable].normal
-    side = (after.value > high) - (after.value < low)
-    before = before or after._replace(value=(low + high) / 2, time_ms=0)  # a first one is trusted
-    return Leap(before, after, side * (after.value - before.value) / _LEAPS[variable])
+    before = next(readings, None) or Reading(0, variable, (low + high) / 2)  # a first is trusted
+    change = after.value - before.value
+    return Leap(before, after, (change if after.value > high else -change) / _LEAPS[variable])

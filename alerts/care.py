@@ -46,7 +46,7 @@ NO_CARE = Care()
 
 
 def read_care(timeline: Timeline) -> Care:
-    values, since_ms = timeline.latest_values, (timeline.newest_ms or 0) - DAY_MS
+    values, since_ms = timeline.latest_values(), (timeline.newest_ms or 0) - DAY_MS
     if all(isnan(values[variable]) for variable in (*_TREATMENTS, _COMFORT_CARE)):
         return NO_CARE
     given = (

@@ -43,7 +43,7 @@ def discount(risk: _Risk) -> _Risk:
 
 def has_isolated_sign(timeline: Timeline, baselines: Baselines | None = None) -> bool:
     """True of a patient with no sign at all, too, so that getting worse never pages less."""
-    values = timeline.latest_values
+    values = timeline.latest_values()
     pulse, breaths, systolic = values[HR], values[RESP], values[SBP]
     # A vital sign that is missing fails its comparison. The extremes are those of MEWS.
     if not (

@@ -1,5 +1,9 @@
 """Puts reasons and alerts into the words that a nurse reads."""
 
+from functools import lru_cache
+
+from msgspec.structs import astuple
+
 from alerts.record import Alert, Contributor, HoldReason, Treatment
 from alerts.screen import Finding
 from chart.clock import HOUR_MS, MINUTE_MS, to_datetime, to_ms
@@ -50,7 +54,7 @@ HELD_BECAUSE: dict[HoldReason, str] = {
 
 
 def describe(contribution: Contribution) -> Contributor:
-    reading, share, basis, earlier = contribution
+    reading, share, basis, earlier = astuple(contribution)
     variable = VARIABLES[reading.variable]
     low, high = variable.normal
     # "Over 2" is abnormal, though 2 is not.
@@ -120,15 +124,15 @@ def summarise(alert: Alert, age_ms: int = 0) -> str:
     texts = texts if alert.source == "screen" else texts[:_MAX_REASONS]
     in_full, in_brief = _given(alert.given, to_ms(alert.time) + age_ms)
     # What is least needed goes first: reasons beyond the third, the detail of treatment, reasons.
-    counts = range(len(texts), -1, -1)
-    forms = [(count, in_full) for count in counts if count >= min(len(texts), _MAX_REASONS)]
-    for count, given in forms + [(count, in_brief) for count in counts]:
-        summary = f"{head}{': ' if count else ''}{'; '.join(texts[:count])}.{given}"
-        if len(summary) <= MAX_SUMMARY_LENGTH:
-            return summary
+    for given, fewest in ((in_full, min(len(texts), _MAX_REASONS)), (in_brief, 0)):
+        for count in range(len(texts), fewest - 1, -1):
+            summary = f"{head}{': ' if count else ''}{'; '.join(texts[:count])}.{given}"
+            if len(summary) <= MAX_SUMMARY_LENGTH:
+                return summary
     return f"{head}."
 
 
+@lru_cache(maxsize=4096)
 def place(ward: str | None, bed: str | None) -> str:
     """Such as "4B bed 7": short, on one line, and empty if neither is known."""
     ward, bed = _one_line(ward), _one_line(bed)

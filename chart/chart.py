@@ -11,6 +11,7 @@ from copy import copy
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from chart.clock import MINUTE_MS
 from chart.condensing import NO_HORIZON_MS, condense
@@ -98,7 +99,7 @@ class Chart:
                 time_ms, variable, value, detail.result, detail.comparator, detail.text
             )
             if early_ms is not None and self._refers_to(early_ms, detail.status, reading):
-                reading = reading._replace(time_ms=early_ms)
+                reading = replace(reading, time_ms=early_ms)
             changed += self._enter(detail.status, reading, detail.issued_ms)
         if self._amendments:
             self._amended_until_ms = max(self._amended_until_ms, time_ms, early_ms or time_ms)
@@ -118,7 +119,7 @@ class Chart:
 
     def snapshot(self) -> ChartSnapshot:
         """It is only valid until the next change."""
-        times, variables, values, results, comparators, texts = self.timeline.columns
+        times, variables, values, results, comparators, texts = astuple(self.timeline.columns)
         return ChartSnapshot(
             *(bytes(times), bytes(variables), bytes(values), bytes(results), comparators, texts),
             *(self._amendments, self._barred, self._issued, self._charted_early),
@@ -219,7 +220,7 @@ class Chart:
         return self._correct(reading)
 
     def _is_new_amendment(self, status: Status, reading: Reading, issued_ms: int | None) -> bool:
-        time_ms, variable, value, result, *_ = reading
+        time_ms, variable, value, result, *_ = astuple(reading)
         key = (status, time_ms, variable, None if math.isnan(value) else value, result, issued_ms)
         is_new = key not in self._barred
         self._barred.add(key)
@@ -230,7 +231,7 @@ class Chart:
         if issued_ms < newest_ms:
             return []
         if issued_ms > newest_ms:
-            self._barred.discard(("replaced", *reading[:4]))
+            self._barred.discard(("replaced", *astuple(reading)[:4]))
         changed = self._add(reading)
         # A monitor's readings are many and seldom reissued, so theirs is kept only once one is.
         if len(changed) > 1 or not VARIABLES[reading.variable].bedside:
@@ -238,7 +239,7 @@ class Chart:
         return changed
 
     def _add(self, reading: Reading) -> list[Reading]:
-        time_ms, variable, value, result, *_ = reading
+        time_ms, variable, value, result, *_ = astuple(reading)
         if self._barred and (
             self._is_id_amended(result, variable)
             or ("value", time_ms, variable, value) in self._barred
@@ -250,12 +251,12 @@ class Chart:
         # A second value under one id is a preliminary result becoming final.
         same_time = self.timeline.at(time_ms, variable) if result else []
         replaced = [old for old in same_time if old.result == result and old.value != value]
-        self._barred.update(("replaced", *old[:4]) for old in replaced)
+        self._barred.update(("replaced", *astuple(old)[:4]) for old in replaced)
         self._amendments += [("final", old, self._issued.get(_version(old))) for old in replaced]
         return self._replace(replaced, reading)
 
     def _correct(self, reading: Reading) -> list[Reading]:
-        time_ms, variable, _, result, *_ = reading
+        time_ms, variable, _, result, *_ = astuple(reading)
         replaced = self.timeline.at(time_ms, variable)
         if result:
             self._barred.add(("corrected id", result, variable))
@@ -267,7 +268,7 @@ class Chart:
         return self._replace(replaced, None if self._is_retracted(reading) else reading)
 
     def _retract(self, reading: Reading) -> list[Reading]:
-        time_ms, variable, value, result, *_ = reading
+        time_ms, variable, value, result, *_ = astuple(reading)
         candidates = (
             self.timeline.of_result(result) if result else self.timeline.at(time_ms, variable)
         )
@@ -278,12 +279,12 @@ class Chart:
         elif not candidates:
             self._barred.add(("time", time_ms, variable))
         else:  # only the values that are there: the right one may be entered anew
-            return [gone for old in candidates for gone in self._retract(old._replace(result=0))]
+            return [gone for old in candidates for gone in self._retract(replace(old, result=0))]
         self._amendments.append(("retracted", reading, None))
         return self._replace([old for old in candidates if self._is_retracted(old)], None)
 
     def _is_retracted(self, reading: Reading) -> bool:
-        time_ms, variable, value, result, *_ = reading
+        time_ms, variable, value, result, *_ = astuple(reading)
         return (
             ("retracted id", result, variable) in self._barred
             or ("retracted id", result, ANY_VARIABLE) in self._barred
@@ -293,7 +294,7 @@ class Chart:
     def _replace(self, old: list[Reading], new: Reading | None) -> list[Reading]:
         for reading in old:
             self.timeline.remove(reading)
-        return [*old, new] if new and self.timeline.insert(*new) else old
+        return [*old, new] if new and self.timeline.insert(*astuple(new)) else old
 
 
 def _version(reading: Reading) -> _Key:

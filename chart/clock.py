@@ -1,6 +1,7 @@
 """Time inside the engine: whole milliseconds since 1970, UTC."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from time import time_ns
 
 MINUTE_MS = 60_000
@@ -17,6 +18,7 @@ def to_ms(time: datetime) -> int:
     return round(time.timestamp() * 1000)
 
 
+@lru_cache(maxsize=1024)  # an alert gives the same few times over and over
 def to_datetime(time_ms: int) -> datetime:
     return _EPOCH + time_ms * _MILLISECOND
 

@@ -9,6 +9,7 @@ from array import array
 from itertools import compress
 
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from chart.clock import HOUR_MS
@@ -28,7 +29,7 @@ _IS_ACT = np.isin(np.arange(256), [BY_NAME[name].id for name in _ACTS])
 
 def condense(columns: Columns) -> tuple[Columns, int]:
     """What is to be kept, and the time before which only each variable's last burst is."""
-    times, variables, values, results, comparators, texts = columns
+    times, variables, values, results, comparators, texts = astuple(columns)
     all_times, all_values = np.frombuffer(times, np.int64), np.frombuffer(values, np.float32)
     all_variables, hours = np.frombuffer(variables, np.uint8), all_times // HOUR_MS
     series: NDArray[np.integer] = all_variables

@@ -1,6 +1,8 @@
 """A reason for a risk: what the model finds, and what an alert puts into words."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from chart.timeline import Reading
 
@@ -11,7 +13,7 @@ Outcome = Literal["onset", "diagnosis"]
 Basis = Literal["value", "trend", "ordered"]
 
 
-class Contribution(NamedTuple):
+class Contribution(Struct, frozen=True, gc=False):
     reading: Reading
     share: float  # of all that pushes the risk up, 0 to 1
     basis: Basis = "value"

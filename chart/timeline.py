@@ -10,10 +10,12 @@ import math
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Set
-from copy import copy
+from collections.abc import Callable, Iterator, Set
+from functools import lru_cache
+from math import floor
 from operator import itemgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from chart.clock import HOUR_MS, MINUTE_MS
 from chart.events import Comparator
@@ -30,7 +32,7 @@ _BLANK_HOUR = array("f", [math.nan] * len(VARIABLES))
 _SCALES = [10.0**variable.decimals for variable in VARIABLES]
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True, order=True, array_like=True, gc=False):
     time_ms: int
     variable: int
     value: float
@@ -39,7 +41,7 @@ class Reading(NamedTuple):
     text: str | None = None
 
 
-class Columns(NamedTuple):
+class Columns(Struct, frozen=True, gc=False):
     """Readings in time order. They are flat, since a worker holds many thousands of timelines."""
 
     times: array[int]
@@ -49,10 +51,36 @@ class Columns(NamedTuple):
     comparators: dict[tuple[int, int, float], Comparator]  # by time, variable and value
     texts: list[str | None]  # empty until the first text comes
 
+    def part(self, start: int, end: int | None = None) -> Columns:
+        """A copy."""
+        rows = slice(start, end)
+        return Columns(
+            self.times[rows],
+            self.variables[rows],
+            self.values[rows],
+            self.results[rows],
+            self.comparators.copy(),
+            self.texts[rows],
+        )
+
+    def delete(self, position: int, count: int) -> None:
+        for column in (self.times, self.variables, self.values, self.results, self.texts):
+            del column[position : position + count]
+
+    def put_back(self, position: int, reading: Reading) -> None:
+        if self.results or (reading.result and not self.times):
+            self.results.insert(position, reading.result)
+        if self.texts or (reading.text and not self.times):
+            self.texts.insert(position, reading.text)
+        self.times.insert(position, reading.time_ms)
+        self.variables.insert(position, reading.variable)
+        self.values.insert(position, reading.value)
+
 
 # A revision, a position, and how many readings were added there, the one that was removed, or the
 # columns that were replaced.
 _Change = tuple[int, int, int | Reading | Columns]
+_REVISION = itemgetter(0)
 
 
 class Timeline:
@@ -61,13 +89,14 @@ class Timeline:
     __slots__ = (
         "_changes",
         "_comparators",
+        "_latest_values",
         "_newest_hour",
         "_results",
+        "_rewrite_revision",
         "_texts",
         "_times",
         "_values",
         "_variables",
-        "latest_values",
         "newest_ms",
         "removal_revision",
         "revision",
@@ -76,20 +105,18 @@ class Timeline:
     def __init__(self, columns: Columns | None = None) -> None:
         self.revision = 0
         self.removal_revision = -1  # the last that corrected or retracted a reading
+        self._rewrite_revision = -1  # the last that did more than add readings at the end
         self._changes: list[_Change] = []
         self._adopt(columns or Columns(array("q"), bytearray(), array("f"), array("Q"), {}, []))
 
     def _adopt(self, columns: Columns) -> None:
-        self._times, self._variables, self._values = columns[:3]
-        self._results, self._comparators, self._texts = columns[3:]
+        self._times, self._variables = columns.times, columns.variables
+        self._values, self._results = columns.values, columns.results
+        self._comparators, self._texts = columns.comparators, columns.texts
         self.newest_ms: int | None = self._times[-1] if self._times else None
+        # These two are worked out when first asked for, and kept up from then on.
         self._newest_hour: array[float] | None = None
-        # What `latest` gives for each variable, however old, or NaN: a quick first look.
-        self.latest_values = _BLANK_HOUR[:]
-        rest = bytes(self._variables)
-        while rest:
-            self._note_latest(rest[0])
-            rest = rest.translate(None, rest[:1])
+        self._latest_values: array[float] | None = None
 
     def __len__(self) -> int:
         return len(self._times)
@@ -106,11 +133,18 @@ class Timeline:
     @property
     def columns(self) -> Columns:
         """Its own, to be read and not changed."""
-        required = self._times, self._variables, self._values
-        return Columns(*required, self._results, self._comparators, self._texts)
+        return Columns(
+            self._times,
+            self._variables,
+            self._values,
+            self._results,
+            self._comparators,
+            self._texts,
+        )
 
     def replace(self, columns: Columns) -> None:
         self._changes.append((self.revision, 0, self.columns))
+        self._rewrite_revision = self.revision
         self._adopt(columns)
 
     def settle(self) -> None:
@@ -124,7 +158,7 @@ class Timeline:
         times, count, previous_ms = self._times, len(variables), self.newest_ms
         if previous_ms is None:
             previous_ms = time_ms - 2 * HOUR_MS
-        if time_ms <= previous_ms or len(set(variables)) < count:
+        if time_ms <= previous_ms or (pack_values := _packer_if_distinct(variables)) is None:
             if count == 1 and not results:
                 return self.insert(time_ms, variables[0], values[0])
             added = False
@@ -132,12 +166,12 @@ class Timeline:
                 added |= self.insert(time_ms, *reading)
             return added
         # The usual case, in bulk: the newest readings.
-        start = len(times)
+        start, latest = len(times), self._latest_values or self.latest_values()
         self._changes.append((self.revision, start, count))
         self.newest_ms = time_ms
         times.frombytes(_pack_time(time_ms) * count)
         self._variables += variables
-        self._values.fromlist(values)
+        self._values.frombytes(pack_values(*values))
         if results or self._results:
             self._results = self._results or array("Q", [0]) * start
             self._results.fromlist(results or [0] * count)
@@ -147,7 +181,6 @@ class Timeline:
             self._newest_hour = _BLANK_HOUR[:]
         if time_ms - previous_ms <= BURST_MS:
             values = self._medians(start, start + count)
-        latest = self.latest_values
         hour = self._newest_hour or latest
         for position, variable in enumerate(variables):
             hour[variable] = latest[variable] = values[position]
@@ -184,6 +217,8 @@ class Timeline:
 
         hours_ahead = time_ms // HOUR_MS - times[-1] // HOUR_MS if times else 1
         self._changes.append((self.revision, position, 1))
+        if position < len(times):
+            self._rewrite_revision = self.revision
         if result or results:
             results = self._results = results or array("Q", [0]) * len(times)
             results.insert(position, result)
@@ -201,7 +236,8 @@ class Timeline:
         if times[newest] - time_ms > BURST_MS:
             return True
         latest = self._values[self._representative(newest)]
-        self.latest_values[variable] = latest
+        if self._latest_values is not None:
+            self._latest_values[variable] = latest
         if self._newest_hour is not None:
             self._newest_hour[variable] = latest
         return True
@@ -213,18 +249,31 @@ class Timeline:
             if self._reading(position) == reading
         )
         self._changes.append((self.revision, position, reading))
-        _delete(self.columns, slice(position, position + 1))
+        self.columns.delete(position, 1)
         self.newest_ms = self._times[-1] if self._times else None
-        self._newest_hour, self.removal_revision = None, self.revision
-        self._note_latest(reading.variable)
+        self._newest_hour = None
+        self.removal_revision = self._rewrite_revision = self.revision
+        if self._latest_values is not None:
+            self._latest_values[reading.variable] = self._latest_value(reading.variable)
+
+    def latest_values(self) -> array[float]:
+        """What `latest` gives for each variable, however old, or NaN: a quick first look."""
+        if self._latest_values is None:
+            self._latest_values, rest = _BLANK_HOUR[:], bytes(self._variables)
+            while rest:
+                self._latest_values[rest[0]] = self._latest_value(rest[0])
+                rest = rest.translate(None, rest[:1])
+        return self._latest_values
 
     def latest(
         self, variable: int, since_ms: int | None = None, until_ms: int | None = None
     ) -> Reading | None:
         """A variable's newest reading between two times, or the median of the burst it ends."""
         times, variables = self._times, self._variables
-        end = len(times) if until_ms is None else bisect_right(times, until_ms)
-        newest = variables.rfind(variable, 0, end)
+        if until_ms is None:
+            newest = variables.rfind(variable)
+        else:
+            newest = variables.rfind(variable, 0, bisect_right(times, until_ms))
         if newest < 0 or (since_ms is not None and times[newest] < since_ms):
             return None
         previous = variables.rfind(variable, 0, newest)
@@ -240,9 +289,10 @@ class Timeline:
         return len(self._times) - self._first_from(since_ms)
 
     def newest_first(self, variable: int, since_ms: int) -> Iterator[Reading]:
-        start, end = self._first_from(since_ms), len(self._times)
-        while (end := self._variables.rfind(variable, start, end)) >= 0:
-            yield self._reading(end)
+        position = self._variables.rfind(variable)
+        while position >= 0 and self._times[position] >= since_ms:
+            yield self._reading(position)
+            position = self._variables.rfind(variable, 0, position)
 
     def newest_of(self, variables: Set[int]) -> int | None:
         """The time of the newest reading of any of these."""
@@ -313,25 +363,18 @@ class Timeline:
     def as_of(self, revision: int, since_ms: int, until_ms: int | None = None) -> Timeline:
         """A copy as it stood at a revision, with only the readings between two times."""
         changes, columns = self._changes, self.columns
-        first = end = self._first_change_after(revision)
-        while end < len(changes):
-            if isinstance(replaced := changes[end][2], Columns):
-                columns = replaced
-                break
-            end += 1
-        columns = Columns(*map(copy, columns))  # type: ignore[arg-type]
-        for _, position, change in reversed(changes[first:end]):
-            if isinstance(change, Reading):
-                _put_back(columns, position, change)
-            elif isinstance(change, int):
-                _delete(columns, slice(position, position + change))
+        first = self._first_change_after(revision)
+        if revision < self._rewrite_revision:
+            columns = _undone(columns, changes[first:])
+            end = len(columns.times)
+        else:
+            end = changes[first][1] if first < len(changes) else len(columns.times)
         if until_ms is not None:
-            _delete(columns, slice(bisect_right(columns.times, until_ms), None))
-        _delete(columns, slice(bisect_left(columns.times, since_ms)))
-        return Timeline(columns)
+            end = bisect_right(columns.times, until_ms, 0, end)
+        return Timeline(columns.part(bisect_left(columns.times, since_ms, 0, end), end))
 
     def _first_change_after(self, revision: int) -> int:
-        return bisect_right(self._changes, revision, key=itemgetter(0))
+        return bisect_right(self._changes, revision, key=_REVISION)
 
     def _medians(self, start: int, end: int) -> list[float]:
         """What stands for each reading of one time, all of different variables."""
@@ -349,10 +392,9 @@ class Timeline:
             return [sorted(burst[n::count])[_MIDDLE] for n in range(count)]
         return [values[self._representative(n)] for n in range(start, end)]
 
-    def _note_latest(self, variable: int) -> None:
+    def _latest_value(self, variable: int) -> float:
         newest = self._variables.rfind(variable)
-        value = math.nan if newest < 0 else self._values[self._representative(newest)]
-        self.latest_values[variable] = value
+        return math.nan if newest < 0 else self._values[self._representative(newest)]
 
     def _first_from(self, time_ms: int | None) -> int:
         return 0 if time_ms is None else bisect_left(self._times, time_ms)
@@ -364,26 +406,31 @@ class Timeline:
     def _reading(self, position: int) -> Reading:
         time_ms, variable = self._times[position], self._variables[position]
         scale = _SCALES[variable]  # rounding undoes the error of keeping a value in 32 bits
-        value = (self._values[position] * scale + 0.5) // 1 / scale
-        result = self._results[position] if self._results else 0
-        comparators = self._comparators
-        comparator = comparators.get((time_ms, variable, value)) if comparators else None
-        text = self._texts[position] if self._texts else None
-        # In half the time that calling Reading takes.
-        return tuple.__new__(Reading, (time_ms, variable, value, result, comparator, text))
+        value, comparators = floor(self._values[position] * scale + 0.5) / scale, self._comparators
+        return Reading(
+            time_ms,
+            variable,
+            value,
+            self._results[position] if self._results else 0,
+            comparators.get((time_ms, variable, value)) if comparators else None,
+            self._texts[position] if self._texts else None,
+        )
 
     def _summarise(self, start: int, end: int) -> array[float]:
-        hour, variables = _BLANK_HOUR[:], self._variables
-        last = bisect_left(self._times, self._times[end - 1], start, end)
-        if len(set(done := variables[last:end])) == len(done):
-            for variable, value in zip(done, self._medians(last, end), strict=True):
-                hour[variable] = value
+        hour, times, variables = _BLANK_HOUR[:], self._times, self._variables
+        last = bisect_left(times, times[end - 1], start, end)
+        if _packer_if_distinct(done := bytes(variables[last:end])):
+            is_burst = last and times[last] - times[last - 1] <= BURST_MS
+            values = self._medians(last, end) if is_burst else self._values[last:end]
+            for position, variable in enumerate(done):
+                hour[variable] = values[position]
+            if last == start:
+                return hour
         else:
-            done.clear()
-        for variable in set(variables[start:end].translate(None, bytes(done))):
-            hour[variable] = self._values[
-                self._representative(variables.rfind(variable, start, end))
-            ]
+            done = b""
+        for variable in set(variables[start:end].translate(None, done)):
+            newest = variables.rfind(variable, start, end)
+            hour[variable] = self._values[self._representative(newest)]
         return hour
 
     def _representative(self, newest: int) -> int:
@@ -405,17 +452,22 @@ class Timeline:
         return sorted(burst, key=values.__getitem__)[len(burst) // 2]
 
 
-def _delete(columns: Columns, part: slice) -> None:
-    times, variables, values, results, _, texts = columns
-    del times[part], variables[part], values[part], results[part], texts[part]
+@lru_cache(maxsize=4096)
+def _packer_if_distinct(variables: bytes) -> Callable[..., bytes] | None:
+    count = len(variables)
+    return struct.Struct(f"{count}f").pack if len(set(variables)) == count else None
 
 
-def _put_back(columns: Columns, position: int, reading: Reading) -> None:
-    times, variables, values, results, _, texts = columns
-    if results or (reading.result and not times):
-        results.insert(position, reading.result)
-    if texts or (reading.text and not times):
-        texts.insert(position, reading.text)
-    times.insert(position, reading.time_ms)
-    variables.insert(position, reading.variable)
-    values.insert(position, reading.value)
+def _undone(columns: Columns, changes: list[_Change]) -> Columns:
+    """A copy from before these changes."""
+    for number, (_, _, change) in enumerate(changes):
+        if isinstance(change, Columns):
+            columns, changes = change, changes[:number]
+            break
+    columns = columns.part(0)
+    for _, position, change in reversed(changes):
+        if isinstance(change, Reading):
+            columns.put_back(position, change)
+        elif isinstance(change, int):
+            columns.delete(position, change)
+    return columns

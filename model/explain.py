@@ -3,16 +3,18 @@
 import math
 import threading
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from chart.clock import HOUR_MS
 from chart.contribution import Basis, Contribution
 from chart.timeline import Timeline
 from chart.variables import VARIABLES
-from model.findings import Hours, findings
+from model.findings import Hours, findings, largest_shares
 from model.inputs import DIASTOLIC, MEAN, SYSTOLIC, Inputs
 from model.interface import Subject
 from model.monotone import MonotoneNetwork
@@ -25,43 +27,52 @@ _RECENT_STEPS = 10  # read as they are; older hours are folded into blocks to bo
 _BLOCK_HOURS = 12
 _TRACED_STEPS = 6  # earlier steps reach the logit mostly through the carried features
 _PATH = (0.15, 0.5, 0.85)  # the points at which gradients are taken
-_TIMELINES_A_PASS = 64
+_TIMELINES_A_PASS = 128
 
 
 def explain(
     network: MonotoneNetwork | StreamingNetwork, subjects: Sequence[Subject]
 ) -> list[list[Contribution]]:
     """For each subject, what raises its risk, largest share first."""
-    explained = []
+    explained: list[list[Contribution]] = [[] for _ in subjects]
+    # A pass takes as many steps as its longest chart has hours.
+    by_length = sorted(range(len(subjects)), key=lambda number: len(subjects[number].timeline))
     for start in range(0, len(subjects), _TIMELINES_A_PASS):
-        timelines, _, ages = zip(*subjects[start : start + _TIMELINES_A_PASS], strict=True)
-        charts = [_known_hours(network.features, timeline) for timeline in timelines]
+        numbers = by_length[start : start + _TIMELINES_A_PASS]
+        timelines, _, ages = zip(*(subjects[number] for number in numbers), strict=True)
+        charts = _known_hours(network.features, timelines)
         if isinstance(network, MonotoneNetwork):
             effects = _occluded_effects(network, charts, [*ages])
         else:
             effects = _traced_effects(network, [_condense(*chart) for chart in charts])
-        for timeline, chart, own in zip(timelines, charts, effects, strict=True):
-            _credit_derived_mean(chart, own)
-            explained.append(findings(timeline, chart, own))
+        _credit_derived_means(timelines, effects)
+        shares = largest_shares(effects.sum(axis=2).clip(min=0))
+        for number, *own in zip(numbers, timelines, charts, effects, shares, strict=True):
+            explained[number] = findings(*own)
     return explained
 
 
-def _known_hours(features: Inputs, timeline: Timeline) -> Hours:
-    charted = dict(timeline.hours())
-    values = np.frombuffer(b"".join(charted.values()), np.float32).reshape(-1, len(VARIABLES))
+def _known_hours(features: Inputs, timelines: Sequence[Timeline]) -> list[Hours]:
+    """Of each chart, what the network reads, and only the hours that have any of it."""
+    charted = [dict(timeline.hours()) for timeline in timelines]
+    hours = np.array([hour for own in charted for hour in own], np.int64)
+    packed = b"".join([row for own in charted for row in own.values()])
+    values = np.frombuffer(packed, np.float32).reshape(-1, len(VARIABLES))
     known = np.full_like(values, np.nan)
     known[:, features.read_ids] = values[:, features.read_ids]
-    useful = ~np.isnan(known).all(axis=1)
-    return np.array(list(charted), np.int64)[useful], known[useful]
+    (useful,) = np.nonzero(~np.isnan(known).all(axis=1))
+    bounds = useful.searchsorted([0, *accumulate(map(len, charted))]).tolist()
+    hours, known = hours[useful], known[useful]
+    return [(hours[start:end], known[start:end]) for start, end in pairwise(bounds)]
 
 
-def _credit_derived_mean(chart: Hours, effects: np.ndarray) -> None:
+def _credit_derived_means(timelines: Sequence[Timeline], effects: np.ndarray) -> None:
     """A mean pressure that nobody charted counts for the two that it was derived from."""
-    pressures = chart[1][:, [MEAN, SYSTOLIC]]
-    charted = pressures[~np.isnan(pressures).all(axis=1)]
-    if len(charted) and np.isnan(charted[-1, 0]):
-        effects[[SYSTOLIC, DIASTOLIC]] += effects[MEAN] / 2
-        effects[MEAN] = 0
+    for timeline, own in zip(timelines, effects, strict=True):
+        systolic = timeline.latest(SYSTOLIC)
+        if systolic and not timeline.has_since(MEAN, systolic.time_ms // HOUR_MS * HOUR_MS):
+            own[[SYSTOLIC, DIASTOLIC]] += own[MEAN] / 2
+            own[MEAN] = 0
 
 
 def _condense(hours: np.ndarray, values: np.ndarray) -> Hours:

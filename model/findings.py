@@ -1,8 +1,11 @@
 """Turns what each variable adds to a logit into readings that a nurse can find in the chart."""
 
+from bisect import bisect_left
+from operator import itemgetter
+
 import numpy as np
 
-from chart.contribution import Contribution
+from chart.contribution import Basis, Contribution
 from chart.timeline import Reading, Timeline
 from chart.variables import VARIABLES, Variable
 from model.inputs import VITAL_SIGNS
@@ -13,65 +16,69 @@ _LOOK_BACK_HOURS = 12
 _NOTABLE_CHANGE = 0.5  # of the width of the normal range
 
 Hours = tuple[np.ndarray, np.ndarray]  # clock hours, and every variable's value in each
+Shares = list[tuple[int, float]]  # variables' shares of all that raises a risk, largest first
+_VALUE = itemgetter(1)
 
 
-def largest_shares(raised: np.ndarray) -> list[tuple[int, float]]:
-    """The variables worth naming, with their shares of all that raises the risk, largest first."""
-    shares = raised / max(raised.sum(), 1e-9)
-    ranked = np.argsort(-shares, kind="stable").tolist()
-    return [
-        (index, round(float(shares[index]), 3)) for index in ranked if shares[index] >= MIN_SHARE
-    ]
+def largest_shares(raised: np.ndarray) -> list[Shares]:
+    """For each row of [chart, variable], the variables worth naming."""
+    shares = raised / np.maximum(raised.sum(axis=1, keepdims=True), 1e-9)
+    charts, variables = np.nonzero(shares >= MIN_SHARE)
+    order = np.argsort(-(named := shares[charts, variables]), kind="stable")
+    found: list[Shares] = [[] for _ in shares]
+    for chart, variable, share in zip(
+        charts[order].tolist(), variables[order].tolist(), named[order].tolist(), strict=True
+    ):
+        found[chart].append((variable, round(share, 3)))
+    return found
 
 
-def findings(timeline: Timeline, chart: Hours, effects: np.ndarray) -> list[Contribution]:
+def findings(
+    timeline: Timeline, chart: Hours, effects: np.ndarray, shares: Shares
+) -> list[Contribution]:
     """`effects` is [variable, basis]. A value that looks normal is named only if all of them do."""
-    found, normal = [], []
-    for index, share in largest_shares(effects.sum(axis=1).clip(min=0)):
-        measured = ~np.isnan(chart[1][:, index])
-        own = chart[0][measured].tolist(), chart[1][measured, index].tolist()
-        if not measured.any():
+    found, normal, hours = [], [], chart[0].tolist()
+    for index, share in shares:
+        column = zip(hours, chart[1][:, index].tolist(), strict=True)
+        if not (series := [each for each in column if each[1] == each[1]]):
             continue
-        if finding := _finding(timeline, *own, VARIABLES[index], effects[index]):
-            found.append(finding._replace(share=share))
-        elif newest := timeline.representative(own[0][-1], index):
+        if finding := _finding(timeline, series, VARIABLES[index], effects[index].tolist(), share):
+            found.append(finding)
+        elif newest := timeline.representative(series[-1][0], index):
             normal.append(Contribution(newest, share))
     return found or normal
 
 
 def _finding(
     timeline: Timeline,
-    hours: list[int],
-    values: list[float],
+    series: list[tuple[int, float]],
     variable: Variable,
-    effects: np.ndarray,
+    effects: list[float],
+    share: float,
 ) -> Contribution | None:
-    """What a nurse can find in the chart for a variable, or None if it all looks normal."""
+    """What a nurse can find in a variable's hourly values, or None if they all look normal."""
 
-    def reading(position: int) -> Reading:
-        found = timeline.representative(hours[position], variable.id)
+    def reading(hour: int) -> Reading:
+        found = timeline.representative(hour, variable.id)
         assert found is not None
         return found
 
-    newest = reading(-1)
-    low, high = variable.normal
+    *earlier, (hour, _) = series
+    newest, (low, high), (by_value, by_trend, by_order) = reading(hour), variable.normal, effects
     side = (newest.value > high) - (newest.value < low)
-    recent = [i for i in range(len(hours) - 1) if hours[-1] - hours[i] <= _LOOK_BACK_HOURS]
+    is_vital_sign = variable.name in VITAL_SIGNS
+    recent = earlier[bisect_left(earlier, (hour - _LOOK_BACK_HOURS,)) if is_vital_sign else -1 :]
     if side:
-        if variable.name not in VITAL_SIGNS and len(hours) > 1:
-            recent = [len(hours) - 2]
-        start = min(reversed(recent), key=lambda i: side * values[i], default=None)
+        start = (min if side > 0 else max)(reversed(recent), key=_VALUE) if recent else None
         notable = _NOTABLE_CHANGE * (high - low or 0.3 * high)
-        if start is None or side * (newest.value - values[start]) < notable:
-            return Contribution(newest, 0)
-        by_value, by_trend, _ = effects
-        return Contribution(newest, 0, "trend" if by_trend > by_value else "value", reading(start))
-    if variable.name not in VITAL_SIGNS:
-        return None if variable.bedside else Contribution(newest, 0, "ordered")
-    if not effects[1:].any():  # the network has no memory of earlier values
+        if start is None or side * (newest.value - start[1]) < notable:
+            return Contribution(newest, share)
+        basis: Basis = "trend" if by_trend > by_value else "value"
+        return Contribution(newest, share, basis, reading(start[0]))
+    if not is_vital_sign:
+        return None if variable.bedside else Contribution(newest, share, "ordered")
+    if not (recent and (by_trend or by_order)):  # a network may have no memory of earlier values
         return None
     # The newest value is normal, so the reason is an earlier one: a fever that has broken.
-    worst = max(recent, key=lambda i: max(values[i] - high, low - values[i]), default=None)
-    if worst is not None and not low <= (earlier := reading(worst)).value <= high:
-        return Contribution(earlier, 0)
-    return None
+    worst = reading(max(recent, key=lambda each: max(each[1] - high, low - each[1]))[0])
+    return None if low <= worst.value <= high else Contribution(worst, share)

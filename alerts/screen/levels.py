@@ -1,6 +1,6 @@
 """Puts signs of inflammation and failing organs together into the screen's two levels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import inf
 from operator import attrgetter
 
@@ -71,7 +71,11 @@ _HIGH_RISK = {HR: 130, RESP: 25}
 _SHOCK_LACTATE = 4
 _STAYS_LOW_MS = 15 * MINUTE_MS
 _COLLAPSED_SBP = 70
-_RULE_OF = {rule.variable: rule for rule in BEDSIDE + TESTS}
+# By variable, the range of grave values: a step beyond the limit, or any clouding of the mind.
+_GRAVE = {
+    rule.variable: sorted((round(rule.limit + rule.step, 3), rule.step * inf))
+    for rule in BEDSIDE + TESTS
+} | {LACTATE: [_SHOCK_LACTATE, inf], GCS: [-inf, 14], AVPU: [1, inf]}
 _SEVERITY = attrgetter("severity")
 
 
@@ -101,7 +105,7 @@ def screen(
     If a result may have come `late`, tests are also put with the signs of their own time.
     `baselines` may be kept between calls to save work, and must be emptied when the past changes.
     """
-    values, shock_only = timeline.latest_values, "sepsis" not in levels
+    values, shock_only = timeline.latest_values(), "sepsis" not in levels
     failing: dict[Organ, Criterion] | None = None
     if _may_be_shock(values, setting) if shock_only else _may_be_sepsis(timeline, late):
         failing, signs = _failing_with_signs(timeline, setting, shock_only, late, baselines)
@@ -140,19 +144,18 @@ def shock_given_infection(
     pressure = failing.get("pressure")
     # The next set may be hours away, so a collapse does not have to be seen twice.
     has_collapsed = pressure is not None and pressure.severity >= 1
-    may_be_sedated = setting == "icu" and not timeline.latest_values[SBP] < PRESSURE[0].limit
+    may_be_sedated = setting == "icu" and not timeline.latest_values()[SBP] < PRESSURE[0].limit
     if not (has_collapsed or _is_shock(timeline, failing, True, may_be_sedated)):
         return None
     signs = [met for met in finding.criteria if not met.organ] if finding else []
     return Finding("shock", (*sorted(failing.values(), key=_SEVERITY, reverse=True), *signs))
 
 
-def is_grave(variable: int, value: float) -> bool:
-    if variable == LACTATE:
-        return value >= _SHOCK_LACTATE
-    if (rule := _RULE_OF.get(variable)) is None:
-        return False
-    return rule.severity(value) > 0 if rule.organ == "mind" else rule.severity(value) >= 1
+def has_grave_value(variables: Iterable[int], values: Sequence[float]) -> bool:
+    for position, variable in enumerate(variables):
+        if (grave := _GRAVE.get(variable)) and grave[0] <= values[position] <= grave[1]:
+            return True
+    return False
 
 
 def grave_organs(timeline: Timeline) -> Finding | None:
@@ -160,7 +163,8 @@ def grave_organs(timeline: Timeline) -> Finding | None:
     since_ms = (timeline.newest_ms or 0) - WINDOW_MS
     failing: dict[Organ, Criterion] = {}
     for rule, reading in abnormal(timeline, BEDSIDE + TESTS, since_ms):
-        if is_grave(rule.variable, reading.value) and (met := if_new(timeline, rule, reading)):
+        is_grave = has_grave_value([rule.variable], [reading.value])
+        if is_grave and (met := if_new(timeline, rule, reading)):
             failing[rule.organ] = max(failing.get(rule.organ, met), met, key=_SEVERITY)
     criteria = sorted(failing.values(), key=_SEVERITY, reverse=True)
     return Finding("sepsis", tuple(criteria)) if criteria else None
@@ -192,7 +196,7 @@ def _may_be_shock(values: Sequence[float], setting: CareSetting) -> bool:
 
 def _may_be_sepsis(timeline: Timeline, late: bool) -> bool:
     """Likewise, but for an earlier fever, which is looked for last."""
-    values, now_ms = timeline.latest_values, timeline.newest_ms or 0
+    values, now_ms = timeline.latest_values(), timeline.newest_ms or 0
     temperature, cells, lactate = values[TEMP], values[WBC], values[LACTATE]
     if cells <= NEUTROPENIC_CELLS or values[NEUTROPHILS] <= NEUTROPENIC_COUNT:
         return True
@@ -281,7 +285,7 @@ def _failing_circulation(
 ) -> tuple[dict[Organ, Criterion], list[Reading]]:
     """A low systolic with a raised lactate needs one sign only, and that may be the white cells."""
     now_ms = timeline.newest_ms or 0
-    if not timeline.latest_values[SBP] < PRESSURE[0].limit:
+    if not timeline.latest_values()[SBP] < PRESSURE[0].limit:
         return {}, []
     suspects = abnormal(timeline, (PRESSURE[0], *PERFUSION), now_ms - WINDOW_MS)
     failing = {s[0].organ: met for s in suspects if (met := if_new(timeline, *s, baselines))}
@@ -291,7 +295,7 @@ def _failing_circulation(
 
 def _nearing_shock(timeline: Timeline, baselines: Baselines | None) -> Finding | None:
     """Two points of qSOFA, with a pulse above the pressure: the young keep theirs up until late."""
-    values, now_ms = timeline.latest_values, timeline.newest_ms or 0
+    values, now_ms = timeline.latest_values(), timeline.newest_ms or 0
     if not (values[RESP] >= _QSOFA_BREATHS and values[HR] > max(values[SBP], _SHOCKED_PULSE)):
         return None
     pressure = timeline.latest(SBP, now_ms - WINDOW_MS)
@@ -305,7 +309,7 @@ def _nearing_shock(timeline: Timeline, baselines: Baselines | None) -> Finding |
 
 def _high_risk_fever(timeline: Timeline) -> Finding | None:
     """NICE's limits for pulse and breathing. The young seldom reach a ward's threshold on them."""
-    values = timeline.latest_values
+    values = timeline.latest_values()
     if not any(values[variable] >= limit for variable, limit in _HIGH_RISK.items()):
         return None
     signs = sirs_signs(timeline, timeline.newest_ms or 0)

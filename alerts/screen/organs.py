@@ -130,7 +130,7 @@ def abnormal(
     timeline: Timeline, rules: Iterable[Rule], since_ms: int
 ) -> list[tuple[Rule, Reading]]:
     """The rules whose latest value is beyond its limit, whatever the patient's baseline."""
-    values, found = timeline.latest_values, []
+    values, found = timeline.latest_values(), []
     for rule in rules:
         variable = rule.variable
         if variable == MAP:
@@ -217,7 +217,7 @@ def _latest(
 
 def _is_back_on_air(timeline: Timeline, given: Reading) -> bool:
     """Oxygen is charted in three ways, and the newest of them decides."""
-    values = timeline.latest_values
+    values = timeline.latest_values()
     if given.time_ms == timeline.newest_ms or not any(values[v] <= air for v, air in _AIR.items()):
         return False
     since_ms = given.time_ms + 1

@@ -26,9 +26,9 @@ _ICU_SIGNS = 3
 
 def sirs_signs(timeline: Timeline, time_ms: int) -> list[Reading]:
     """The SIRS signs among the latest values of the six hours up to a time."""
-    is_now, signs = time_ms == timeline.newest_ms, []
+    is_now, values, signs = time_ms == timeline.newest_ms, timeline.latest_values(), []
     for variable, low, high in _NO_SIGN:
-        if is_now and low <= timeline.latest_values[variable] <= high:
+        if is_now and low <= values[variable] <= high:
             continue
         reading = timeline.latest(variable, time_ms - WINDOW_MS, None if is_now else time_ms)
         if reading and not low <= reading.value <= high:
@@ -45,8 +45,9 @@ def earlier_fever(timeline: Timeline, since_ms: int) -> list[Reading]:
 
 
 def neutropenic_count(timeline: Timeline, now_ms: int) -> Reading | None:
+    values = timeline.latest_values()
     for variable, limit in _NEUTROPENIC.items():
-        if timeline.latest_values[variable] <= limit and (
+        if values[variable] <= limit and (
             count := timeline.latest(variable, now_ms - _NEUTROPENIA_MS)
         ):
             return count

@@ -123,7 +123,7 @@ def _contributions(
 ) -> list[Contribution]:
     """Each variable's positive rates by equation 6, and the reading that has the highest."""
     found = []
-    for variable, share in largest_shares(effects.clip(min=0).sum(axis=0)):
+    for variable, share in largest_shares(effects.clip(min=0).sum(axis=0, keepdims=True))[0]:
         hour = int(history.hours[effects[:, variable].argmax()])
         reading = timeline.representative(hour, variable)
         assert reading is not None

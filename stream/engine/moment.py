@@ -22,6 +22,7 @@ _CORE_VITALS = frozenset(BY_NAME[name].id for name in ("HR", "Resp", "SBP", "MAP
 
 class Moment:
     __slots__ = (
+        "_chart",
         "_model_name",
         "_scorer",
         "alerts",
@@ -46,6 +47,7 @@ class Moment:
         self.policy = self.rules.scale.policy
         self.received_ms = max(now_ms, step.event.received_ms or now_ms)
         self.alerts: list[Alert] = []
+        self._chart: Timeline | None = None
         event, finding, measured_ms = step.event, step.finding, state.measured_ms
         brought_vitals = (
             type(event) is Measurements
@@ -78,12 +80,12 @@ class Moment:
     def grounds(self) -> Grounds:
         return Grounds(self.evidence.time_ms, self.step.situation.ward, self.rules.setting)
 
-    def chart(self, span_ms: int = LOOK_BACK_MS) -> Timeline:
-        """The timeline just after the event, for a reader that looks back no further than this."""
-        timeline, revision = self.step.encounter.chart.timeline, self.step.revision
-        if timeline.revision == revision:
-            return timeline
-        return timeline.as_of(revision, (self.step.newest_ms or 0) - span_ms)
+    def chart(self) -> Timeline:
+        """The timeline just after the event."""
+        if self._chart is None:
+            timeline = self.step.encounter.chart.timeline
+            self._chart = timeline if timeline.revision == self.step.revision else self.past(False)
+        return self._chart
 
     def withdrew_from(self, time_ms: int) -> bool:
         """Whether the event amended a reading that stood at a time, or in the hour before it."""

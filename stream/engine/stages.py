@@ -18,7 +18,7 @@ from alerts.screen import (
     Finding,
     borderline,
     grave_organs,
-    is_grave,
+    has_grave_value,
     screen,
     shock_given_infection,
     still_failing,
@@ -38,8 +38,6 @@ _ADMISSION_SILENCE_HOURS = 6  # after a shorter one, an admission is the same st
 _PATIENCE_MS = 75 * MINUTE_MS
 _PATIENCE_WHEN_ILL_MS = 20 * MINUTE_MS
 _LAPSE_MS = LAPSE_HOURS * HOUR_MS
-_RECENT_MS = 12 * HOUR_MS  # covers what `borderline` and `lone_leap` read
-_TWO_SETS_MS = 18 * HOUR_MS  # covers what `is_unfinished` reads
 _CIRCULATION_AND_BREATHING = [BY_NAME[name].id for name in ("HR", "SBP", "Resp")]
 
 
@@ -179,7 +177,7 @@ def heed_grave_organs(moment: Moment) -> None:
         return
     if moment.rules.setting == "icu" or "sepsis" not in moment.rules.levels:
         return
-    if type(event) is Measurements and not any(map(is_grave, event.variables, event.values)):
+    if type(event) is Measurements and not has_grave_value(event.variables, event.values):
         return
     finding = grave_organs(moment.chart())
     if finding is None or episode.has_lapsed(finding.time_ms, moment.seen_ms):
@@ -214,7 +212,7 @@ def page(moment: Moment) -> None:
     else:
         _send_page(moment, source, evidence, held)
     if episode.is_being_paged(evidence):
-        episode.borderline = borderline(moment.chart(_RECENT_MS))
+        episode.borderline = borderline(moment.chart())
     if evidence.meets(policy):
         episode.last_met = moment.grounds
 
@@ -263,7 +261,7 @@ def is_out_of_date(moment: Moment) -> bool:
 
 def may_be_false_reading(moment: Moment) -> bool:
     patience_ms = _PATIENCE_WHEN_ILL_MS if moment.state.episode.open else _PATIENCE_MS
-    leap = lone_leap(moment.chart(_RECENT_MS), patience_ms)
+    leap = lone_leap(moment.chart(), patience_ms)
     finding = moment.evidence.finding
     return leap is not None and not any(
         met.organ == "neutropenia"
@@ -279,8 +277,8 @@ def may_be_getting_better(moment: Moment) -> bool:
     if not (
         type(event) is Measurements
         and MONITORED.issuperset(event.variables)
+        and is_normal(moment.chart(), moment.step.changed_from_ms or 0)
         and _is_half_a_set(moment, MONITORED)
-        and is_normal(moment.chart(_RECENT_MS), moment.step.changed_from_ms or 0)
     ):
         return False
     past = moment.past(before=True)
@@ -293,7 +291,7 @@ def _is_half_a_set(moment: Moment, variables: Iterable[int]) -> bool:
     if vitals_ms is None or vitals_ms != moment.step.changed_from_ms:
         return False
     return moment.rules.setting != "icu" and is_unfinished(
-        moment.chart(_TWO_SETS_MS), vitals_ms, variables
+        moment.chart(), vitals_ms, variables
     )
 
 

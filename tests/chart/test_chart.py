@@ -175,12 +175,12 @@ def test_a_true_reading_at_the_time_of_a_false_stamp_keeps_its_time():
 def test_the_latest_value_follows_bursts_late_readings_and_retractions():
     chart = chart_of(pulse(0, 70), pulse(120, 80), pulse(121, 82), pulse(122, 220), pulse(60, 75))
     timeline = chart.timeline
-    assert timeline.latest(0).value == timeline.latest_values[0] == 82
+    assert timeline.latest(0).value == timeline.latest_values()[0] == 82
     assert timeline.latest(0, until_ms=START_MS + HOUR_MS).value == 75
     assert timeline.latest(0, since_ms=START_MS + 3 * HOUR_MS) is None
     chart.apply(pulse(121, status="retracted"))
     chart.apply(pulse(122, status="retracted"))
-    assert timeline.latest(0).value == timeline.latest_values[0] == 80
+    assert timeline.latest(0).value == timeline.latest_values()[0] == 80
 
 
 @pytest.mark.parametrize("result", ["r", None])
