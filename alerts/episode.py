@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from alerts.isolated import discount
 from alerts.policy import Policy
 from alerts.record import Alert, HoldReason, ScreenLevel, Source
 from alerts.screen import Finding
@@ -34,13 +33,11 @@ class Evidence(Struct, frozen=True, gc=False):
     risk_ms: int | None  # of the newest reading behind the risk; None if it is not to page
     finding: Finding | None
     vitals_ms: int | None  # if the event brought the newest pulse, pressure or breathing rate
-    isolated: bool = False  # the risk rests on an isolated sign
+    reaches: bool  # the risk is high enough to page
 
-    def reaches(self, policy: Policy) -> bool:
-        return (discount(self.risk) if self.isolated else self.risk) >= policy.upper
-
-    def meets(self, policy: Policy) -> bool:
-        return self.finding is not None or self.reaches(policy)
+    @property
+    def is_met(self) -> bool:
+        return self.reaches or self.finding is not None
 
 
 class Grounds(Struct, frozen=True, array_like=True, gc=False):
@@ -92,8 +89,8 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     def has_lapsed(self, time_ms: int, vitals_ms: int | None, hours: float = LAPSE_HOURS) -> bool:
         """Whether nothing has been seen of the patient for so long before a time."""
-        seen_ms = max(vitals_ms or 0, self.paged_ms or 0)
-        return time_ms - seen_ms > hours * HOUR_MS
+        since_ms = time_ms - hours * HOUR_MS
+        return (vitals_ms or 0) < since_ms and (self.paged_ms or 0) < since_ms
 
     def is_known(self, time_ms: int, policy: Policy) -> bool:
         """Whether the clinicians have been told of this illness, so that only worse is news."""
@@ -111,7 +108,7 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         is_new = not self.is_known(evidence.time_ms, policy)
         if evidence.finding and (is_new or self._is_worse(evidence.finding)):
             return "screen"
-        if evidence.risk_ms is None or not evidence.reaches(policy):
+        if evidence.risk_ms is None or not evidence.reaches:
             return None
         is_news = is_new or self._has_climbed(evidence.risk_ms, evidence.risk, policy)
         return "model" if is_news else None
@@ -174,9 +171,8 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     def note_caught_up(self) -> None:
         """A page on old readings, of a patient who has got better since, must hide nothing."""
-        if self.paged_late:
-            self.paged_late = False
-            self.rearmed |= self.low_since_ms is not None or not self.open
+        self.paged_late = False
+        self.rearmed |= self.low_since_ms is not None or not self.open
 
     def has_stayed_low(self, evidence: Evidence, policy: Policy) -> bool:
         """Count toward recovery. Anything can stop the count; only vital signs advance it."""
@@ -279,7 +275,7 @@ def count_pages(
     ):
         time_ms = time_ms if seen_ms is None else max(time_ms, seen_ms)
         if episode.open or finding or risk >= policy.upper:
-            evidence = Evidence(time_ms, risk, time_ms, finding, time_ms)
+            evidence = Evidence(time_ms, risk, time_ms, finding, time_ms, risk >= policy.upper)
             if episode.open and episode.has_lapsed(time_ms, seen_ms):
                 episode.end()
             episode.note_gap(evidence, seen_ms, policy)

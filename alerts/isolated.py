@@ -41,6 +41,10 @@ def discount(risk: _Risk) -> _Risk:
     return risk / (ODDS_FACTOR - (ODDS_FACTOR - 1) * risk)
 
 
+def reaches(risk: float, is_isolated: bool, threshold: float) -> bool:
+    return (discount(risk) if is_isolated else risk) >= threshold
+
+
 def has_isolated_sign(timeline: Timeline, baselines: Baselines | None = None) -> bool:
     """True of a patient with no sign at all, too, so that getting worse never pages less."""
     values = timeline.latest_values()

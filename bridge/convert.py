@@ -1,7 +1,6 @@
 """Converts HL7 and FHIR files to events, with no server, and accounts for what is left out."""
 
 import codecs
-import gc
 import gzip
 import re
 import sys
@@ -27,6 +26,7 @@ from bridge.identity.resolver import resolve
 from bridge.site import Site
 from chart.clock import now_ms
 from chart.errors import ParseIssue, UnusableError
+from stream.runtime.collector import seldom_collecting
 
 MAX_DOCUMENT_BYTES = 256 * 1024 * 1024
 STANDARD_INPUT = Path("-")
@@ -53,7 +53,7 @@ class Converter:
     def convert_all(self, paths: Sequence[Path]) -> None:
         for path in sorted(paths, key=_bulk_turn):
             try:
-                with _opened(path) as file, _seldom_collecting():
+                with _opened(path) as file, seldom_collecting():
                     name = path.name
                     for place, parsed in self._parse(file):
                         self._emit(parsed, name + place)
@@ -170,17 +170,6 @@ def _lines(file: BufferedReader) -> Iterator[tuple[int, bytes]]:
 def _is_resource(line: bytes) -> bool:
     bare = line.strip(b"\xef\xbb\xbf\r\n\t ")
     return bare.startswith(b"{") and bare.endswith(b"}")
-
-
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Each full collection of garbage walks every identity kept so far."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000, 50, 100)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 @contextmanager

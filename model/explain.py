@@ -47,8 +47,9 @@ def explain(
             effects = _traced_effects(network, [_condense(*chart) for chart in charts])
         _credit_derived_means(timelines, effects)
         shares = largest_shares(effects.sum(axis=2).clip(min=0))
-        for number, *own in zip(numbers, timelines, charts, effects, shares, strict=True):
-            explained[number] = findings(*own)
+        reasons = map(findings, timelines, charts, effects, shares)
+        for number, own in zip(numbers, reasons, strict=True):
+            explained[number] = own
     return explained
 
 

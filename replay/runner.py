@@ -1,9 +1,7 @@
 """Drives the engine through a cohort, as a worker would be driven by its feed."""
 
-import gc
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,6 +19,7 @@ from replay.batches import batches
 from stream.engine.encounter import Encounter, MergeEvent
 from stream.engine.engine import Engine
 from stream.engine.rules import Rules
+from stream.runtime.collector import not_collecting
 
 if TYPE_CHECKING:
     from replay.processes import Pool
@@ -122,22 +121,23 @@ def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
     findings: dict[int, Finding] = {}
     shares: Counter[tuple[str, str]] = Counter()
     encounters: dict[str, Encounter] = {}
-    with _no_collection():
+    with not_collecting():
         if cohort.history is None:
             engine.process(cohort.admissions(), encounters)
         for events, rows, is_own in batches(cohort):
             result = engine.process(events, encounters)
-            if len(result.history) > len(events):  # a merge has a step in each encounter
-                is_sent = np.array([type(each) is not MergeEvent for each in result.history])
+            steps = result.steps
+            if result.merges:  # a merge has a step in each encounter
+                is_sent = np.array([type(step.event) is not MergeEvent for step in steps])
                 sent = np.cumsum(is_sent) - is_sent
                 rows, is_own = rows[sent], is_own[sent]
             risk[rows[is_own]] = np.array(result.risks, np.float32)[is_own]
-            isolated[rows[is_own]] = np.array(result.isolated)[is_own]
+            isolated[rows[is_own]] = np.array([step.isolated for step in steps])[is_own]
             alerting[rows[np.array(result.alerting) & is_own]] = True
-            findings |= {int(rows[n]): found for n, found in enumerate(result.findings) if found}
+            findings |= {int(rows[n]): step.finding for n, step in enumerate(steps) if step.finding}
             for position, alert in zip(result.deciding, result.alerts, strict=True):
                 row = int(rows[position])
-                received_ms = result.history[position].received_ms
+                received_ms = steps[position].event.received_ms
                 alert.emitted_at = to_datetime(received_ms or int(arrival_ms[row]))
                 alerts.append(alert)
                 deciding.append(row)
@@ -153,15 +153,3 @@ def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
 
 def _sent_and_held(alerts: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return alerts.filter(pl.col("held").is_null()), alerts.drop_nulls("held")
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """A batch makes many short-lived objects and no cycles, so collecting only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

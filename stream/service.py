@@ -11,6 +11,7 @@ from model.folder import load_model
 from stream.board.server import worker_application
 from stream.board.settings import BoardSettings
 from stream.engine.loading import build_engine
+from stream.runtime.collector import seldom_collecting
 from stream.runtime.errors import CannotRunError
 from stream.runtime.health import Health
 from stream.runtime.listening import is_loopback, listen
@@ -51,9 +52,7 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
         log.info(what, host=host, port=port, tls=tls is not None)
         if tls is None and not (is_loopback(host) or settings.shadow):
             log.warning("board_has_no_tls", remedy="set SEPSIS_BOARD_CERT_FILE, or use a TLS proxy")
-    # A full collection walks every cached chart, and the engine makes no cycles worth that.
     gc.freeze()
-    gc.set_threshold(200_000, 50, 100)
     log.info(
         "started",
         model=model.name,
@@ -62,10 +61,11 @@ async def serve(address: tuple[str, int] | None, stop_wanted: asyncio.Event) -> 
         shadow=settings.shadow,
         kafka=settings.kafka,
     )
-    await run_with_chores(
-        Worker(settings, engine, store, metrics, health).run(stop_wanted),
-        watch_agreement(settings, model, site.name, health),
-        Eraser(settings, store).watch(),
-        *([leave_room(settings)] if settings.shadow else []),
-    )
+    with seldom_collecting():
+        await run_with_chores(
+            Worker(settings, engine, store, metrics, health).run(stop_wanted),
+            watch_agreement(settings, model, site.name, health),
+            Eraser(settings, store).watch(),
+            *([leave_room(settings)] if settings.shadow else []),
+        )
     log.info("stopped")

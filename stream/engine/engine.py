@@ -11,7 +11,6 @@ from msgspec import msgpack
 from alerts.artefacts import MONITORED
 from alerts.backlog import TIMELY_MS, follow_backlog
 from alerts.record import Alert
-from alerts.screen import Finding
 from alerts.site import SitePolicy
 from alerts.wording import describe, summarise
 from chart.clock import HOUR_MS, to_ms
@@ -36,16 +35,14 @@ EXPLAINED_MS = 72 * HOUR_MS
 
 @dataclass
 class BatchResult:
-    """The first six lists have an item for each event, and one more for each merge."""
+    """The first three lists have an item for each event, and one more for each merge."""
 
-    history: list[HistoryEvent] = field(default_factory=list)  # under the encounter reached
-    settings: list[CareSetting] = field(default_factory=list)
-    findings: list[Finding | None] = field(default_factory=list)  # the screen's
-    isolated: list[bool] = field(default_factory=list)  # the risk pages only once discounted
+    steps: list[Step]
     risks: list[float | None] = field(default_factory=list)
     alerting: list[bool] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     deciding: list[int] = field(default_factory=list)  # for each alert, its event's position
+    merges: list[MergeEvent] = field(default_factory=list)
 
 
 class Engine:
@@ -75,17 +72,13 @@ class Engine:
         """
         steps = Charting(events, encounters, self._current_book(), self.scorer).steps()
         scores = iter(self.scorer.run())
-        result = BatchResult(
-            history=[step.event for step in steps],
-            settings=[step.situation.rules.setting for step in steps],
-            findings=[step.finding for step in steps],
-            isolated=[step.isolated for step in steps],
-        )
+        result = BatchResult(steps)
         decided: list[tuple[Alert, Moment]] = []
         for step in steps:
             state, situation = step.encounter.state, step.situation
             if type(step.event) is MergeEvent:
                 _absorb(state, step.event)
+                result.merges.append(step.event)
             seen_ms = state.vitals_ms or state.measured_ms
             now_ms = _advance(state, step)
             score = next(scores) if step.queued else None

@@ -4,6 +4,7 @@ from hashlib import sha256
 
 from alerts.care import NO_CARE, Care
 from alerts.episode import Evidence, Grounds
+from alerts.isolated import reaches
 from alerts.record import Alert, ClearReason, Kind, Source
 from alerts.screen import LOOK_BACK_MS, Finding
 from alerts.wording import describe_finding, describe_treatment
@@ -45,7 +46,8 @@ class Moment:
         self.state = state = step.encounter.state
         self.rules = step.situation.rules
         self.policy = self.rules.scale.policy
-        self.received_ms = max(now_ms, step.event.received_ms or now_ms)
+        received_ms = step.event.received_ms
+        self.received_ms = received_ms if received_ms and received_ms > now_ms else now_ms
         self.alerts: list[Alert] = []
         self._chart: Timeline | None = None
         event, finding, measured_ms = step.event, step.finding, state.measured_ms
@@ -56,13 +58,14 @@ class Moment:
             and not _CORE_VITALS.isdisjoint(event.variables)
         )
         time_ms = measured_ms if measured_ms is not None else step.newest_ms or state.clock_ms
+        risk = state.score or 0
         self.evidence = Evidence(
             max(time_ms, finding.time_ms) if finding else time_ms,
-            state.score or 0,
+            risk,
             measured_ms if step.rescored or _may_free_risk(step, state) else None,
             finding,
             state.vitals_ms if brought_vitals else None,
-            step.isolated,
+            reaches(risk, step.isolated, self.policy.upper),
         )
 
     @property

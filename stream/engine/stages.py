@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 from alerts.artefacts import MONITORED, lone_leap
 from alerts.backlog import OLD_MS, is_too_old
 from alerts.episode import LAPSE_HOURS, Evidence, Grounds
-from alerts.isolated import discount, has_isolated_sign
+from alerts.isolated import has_isolated_sign, reaches
 from alerts.record import ClearReason, HoldReason, Source
 from alerts.screen import (
     Finding,
@@ -99,7 +99,7 @@ def withdraw(moment: Moment) -> None:
         return
     if not episode.open:  # nor does a recovery outlast the readings that showed it
         if episode.recovered_ms is not None and moment.withdrew_from(episode.recovered_ms):
-            episode.rearmed |= moment.evidence.meets(moment.policy)
+            episode.rearmed |= moment.evidence.is_met
         return
     paged_ms = episode.paged_ms or 0
     if moment.withdrew_from(paged_ms):
@@ -112,7 +112,7 @@ def withdraw(moment: Moment) -> None:
     grounds = {*filter(None, (episode.raised_on, episode.last_met))}
     grounds = grounds or {Grounds(paged_ms, step.situation.ward, rules.setting)}
     # What is left may be the readings of an earlier illness, which bear nothing out.
-    if moment.evidence.meets(moment.policy) and moment.evidence.time_ms >= paged_ms - _LAPSE_MS:
+    if moment.evidence.is_met and moment.evidence.time_ms >= paged_ms - _LAPSE_MS:
         return
 
     def is_supported(before: bool) -> bool:
@@ -158,7 +158,7 @@ def dismiss(moment: Moment) -> None:
 def rearm(moment: Moment) -> None:
     episode, evidence = moment.state.episode, moment.evidence
     episode.note_gap(evidence, moment.seen_ms, moment.policy)
-    if evidence.meets(moment.policy) and moment.received_ms - evidence.time_ms <= OLD_MS:
+    if episode.paged_late and evidence.is_met and moment.received_ms - evidence.time_ms <= OLD_MS:
         episode.note_caught_up()
 
 
@@ -213,13 +213,13 @@ def page(moment: Moment) -> None:
         _send_page(moment, source, evidence, held)
     if episode.is_being_paged(evidence):
         episode.borderline = borderline(moment.chart())
-    if evidence.meets(policy):
+    if evidence.is_met:
         episode.last_met = moment.grounds
 
 
 def _is_owed(moment: Moment) -> bool:
     """Whether a page that was held back goes out as soon as nothing holds it."""
-    return moment.state.episode.held is not None and moment.evidence.meets(moment.policy)
+    return moment.state.episode.held is not None and moment.evidence.is_met
 
 
 def _send_page(moment: Moment, source: Source, evidence: Evidence, held: HoldReason | None) -> None:
@@ -290,9 +290,7 @@ def _is_half_a_set(moment: Moment, variables: Iterable[int]) -> bool:
     vitals_ms = moment.state.vitals_ms
     if vitals_ms is None or vitals_ms != moment.step.changed_from_ms:
         return False
-    return moment.rules.setting != "icu" and is_unfinished(
-        moment.chart(), vitals_ms, variables
-    )
+    return moment.rules.setting != "icu" and is_unfinished(moment.chart(), vitals_ms, variables)
 
 
 def _is_another_stay(moment: Moment) -> bool:
@@ -307,10 +305,8 @@ def _finding_of(past: Timeline, rules: Rules) -> Finding | None:
 
 
 def _risk_reaches(moment: Moment, past: Timeline, rules: Rules) -> bool:
-    risk = moment.risk_of(past, rules)
-    if rules.setting != "icu" and has_isolated_sign(past):
-        risk = discount(risk)
-    return risk >= rules.scale.policy.upper
+    is_isolated = rules.setting != "icu" and has_isolated_sign(past)
+    return reaches(moment.risk_of(past, rules), is_isolated, rules.scale.policy.upper)
 
 
 def _end(moment: Moment, reason: ClearReason, time_ms: int) -> None:

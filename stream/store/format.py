@@ -28,7 +28,7 @@ KEPT_REJECTIONS = 200
 _KNOWN_VARIABLES = bytes([*(variable.id for variable in VARIABLES), ANY_VARIABLE])
 
 
-class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """What one write adds to an encounter's history: events in arrival order, and their results."""
 
     model: str
@@ -85,7 +85,7 @@ class Recent(NamedTuple):
         return encounter, min((at for at in changes if at is not None), default=math.inf)
 
 
-class Change(NamedTuple):
+class Change(Struct, gc=False):
     follows: bytes  # the version that it was computed from
     state: EncounterState
     entry: Entry

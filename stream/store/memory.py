@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from msgspec.structs import astuple
+
 from chart.clock import now_ms
 from stream.store.format import Rejection, Write, encode, pack
 from stream.store.histories import HistoryReader
@@ -15,7 +17,7 @@ class MemoryStore(HistoryReader):
         self._open: dict[str, bool] = {}
 
     def write(self, write: Write) -> None:
-        for _, state, entry, loose in write.changes:
+        for _, state, entry, loose in map(astuple, write.changes):
             self._histories[state.encounter_id].append(encode(entry))
             self._states[state.encounter_id] = pack(write.version, state, entry.end, loose)
         for encounter_id, (replaced, items) in write.compactions.items():

@@ -67,9 +67,10 @@ class RedisStore(WorkerView, HistoryReader):
         keep_seconds = expiry_seconds(self._settings.idle_days)
         words: list[str | bytes | int] = [self.prefix, LAYOUT_VERSION, keep_seconds]
         words += (json.dumps(follows), len(write.changes))
-        for version, state, entry, loose in write.changes:
-            packed = pack(write.version, state, entry.end, loose)
-            words += (state.encounter_id, version, packed, encode(entry))
+        for change in write.changes:
+            state, entry = change.state, change.entry
+            packed = pack(write.version, state, entry.end, change.loose)
+            words += (state.encounter_id, change.follows, packed, encode(entry))
         for command in self._commands(write):
             words += (len(command), *command)
         match self._call(("EVAL", self._script, 0, *words), write.on_sent):
@@ -132,7 +133,8 @@ class RedisStore(WorkerView, HistoryReader):
             yield "EXPIRE", key, expiry_seconds(settings.idle_days)
         # A merged encounter's history lasts as long as its survivor's.
         kept_days: dict[str, float] = {}
-        for _, state, _, _ in write.changes:
+        for change in write.changes:
+            state = change.state
             if state.status not in ("active", "merged"):
                 ids = state.encounter_id, *state.merged_ids
                 kept_days |= dict.fromkeys(ids, settings.discharged_days)

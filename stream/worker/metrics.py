@@ -106,9 +106,9 @@ class Metrics:
                 self._alerts.labels(alert.kind, alert.source).inc()
             elif alert.kind != "cleared":
                 self._held.labels(alert.held).inc()
-        stride = len(result.history) // _DRIFT_SAMPLE + 1
-        columns = (result.history[::stride], result.risks[::stride], result.settings[::stride])
-        for event, risk, setting in zip(*columns, strict=True):
+        stride = len(result.steps) // _DRIFT_SAMPLE + 1
+        for step, risk in zip(result.steps[::stride], result.risks[::stride], strict=True):
+            event, setting = step.event, step.situation.rules.setting
             if isinstance(event, Measurements) and risk is not None:
                 self._sample(setting, "risk", risk)
                 for variable, value in zip(event.variables, event.values, strict=True):

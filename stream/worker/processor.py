@@ -7,7 +7,6 @@ from alerts.record import encode_alert
 from chart.chart import Chart
 from chart.clock import DAY_MS, now_ms, to_datetime
 from chart.events import AdtEvent, InputEvent, NotSepsisEvent
-from stream.engine.encounter import MergeEvent
 from stream.engine.engine import BatchResult, Engine
 from stream.runtime.message import Message
 from stream.store.format import (
@@ -81,8 +80,8 @@ class BatchProcessor:
         time_ms = now_ms()
         today, model, policy = time_ms // DAY_MS, self.engine.model_name, self.engine.site.name
         entries: dict[str, Entry] = {}
-        for event, risk in zip(result.history, result.risks, strict=True):
-            encounter_id = event.encounter_id
+        for step, risk in zip(result.steps, result.risks, strict=True):
+            encounter_id = (event := step.event).encounter_id
             if (entry := entries.get(encounter_id)) is not None:
                 entry.events.append(event)
                 entry.risks.append(risk)
@@ -113,8 +112,8 @@ class BatchProcessor:
         """
         due = [each for each, i in held.items() if i.event_count - i.packed_count >= PACKED_EVERY]
         due.sort(key=lambda each: held[each].packed_count - held[each].event_count)
-        chosen = set(due[: _SPARE_COMPACTIONS + 2 * len(result.history) // PACKED_EVERY])
-        for merge in (event for event in result.history if type(event) is MergeEvent):
+        chosen = set(due[: _SPARE_COMPACTIONS + 2 * len(result.steps) // PACKED_EVERY])
+        for merge in result.merges:
             source, target = held[merge.source.encounter_id], held[merge.encounter_id]
             self.engine.release(source.encounter)
             source.encounter.chart = Chart()
@@ -126,14 +125,9 @@ class BatchProcessor:
                 write.listings[merge.encounter_id] = True
         if not chosen:
             return
-        changes = {n: c for n, c in enumerate(write.changes) if c.state.encounter_id in chosen}
-        spans = {
-            state.encounter_id: range(held[state.encounter_id].packed_count, entry.first)
-            for _, state, entry, _ in changes.values()
-        }
-        for (number, change), entries in zip(
-            changes.items(), self._store.history(spans), strict=True
-        ):
+        changes = {c.state.encounter_id: c for c in write.changes if c.state.encounter_id in chosen}
+        spans = {each: range(held[each].packed_count, c.entry.first) for each, c in changes.items()}
+        for change, entries in zip(changes.values(), self._store.history(spans), strict=True):
             item = held[change.state.encounter_id]
             items = [*pack_blocks([*entries, change.entry])]
             item.loose = 0 if change.state.merged_into else 1
@@ -141,7 +135,7 @@ class BatchProcessor:
                 items.append(self._snapshot(item))
             item.packed_count = item.event_count
             write.compactions[change.state.encounter_id] = Compaction(change.loose, items)
-            write.changes[number] = change._replace(loose=item.loose)
+            change.loose = item.loose
 
     def _snapshot(self, item: CacheEntry) -> bytes:
         chart, engine = item.encounter.chart, self.engine

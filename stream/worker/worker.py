@@ -8,6 +8,7 @@ import structlog
 
 from stream.engine.engine import Engine
 from stream.engine.loading import probe
+from stream.runtime.collector import not_collecting
 from stream.runtime.errors import CannotRunError, StoreUnavailableError
 from stream.runtime.health import STALL_SECONDS, Health
 from stream.runtime.kafka import KAFKA_ERRORS, ensure_topics
@@ -112,7 +113,9 @@ class Worker:
         size, bookmarks = len(batch.records), self._bookmarks.after(batch.records)
         try:
             with self._health.busy_with("batch"), self._metrics.scoring(batch.records):
-                write = await asyncio.to_thread(self._score_and_store, batch, bookmarks, failures)
+                version, outgoing = await asyncio.to_thread(
+                    self._score_and_store, batch, bookmarks, failures
+                )
         except (OffsetMovedError, StoreUnavailableError, CannotRunError):
             raise
         except EncounterChangedError:
@@ -125,13 +128,16 @@ class Worker:
             again, failures = (batch.halves(), 0) if size > 1 else ([batch], failures + 1)
         else:
             self._bookmarks.note_stored(bookmarks)
-            if write.outgoing:
-                await self._publish(write.version, write.outgoing)
+            if outgoing:
+                await self._publish(version, outgoing)
             return
         for part in again:
             await self._commit(part, failures)
 
-    def _score_and_store(self, batch: Batch, bookmarks: dict[str, str], failures: int) -> Write:
+    @not_collecting()
+    def _score_and_store(
+        self, batch: Batch, bookmarks: dict[str, str], failures: int
+    ) -> tuple[bytes, list[Message]]:
         given_up = failures >= _TRIES_BEFORE_SETTING_ASIDE
         decoded = self._decoder.set_aside(batch.records[0]) if given_up else batch.decoded
         write = Write(
@@ -145,7 +151,7 @@ class Worker:
             self._answers.keep(decoded.answers)
         result, _ = self._processor.process(decoded.events, write)
         self._metrics.note_batch(batch.records, decoded, result)
-        return write
+        return write.version, write.outgoing
 
     def _check_scorer(self) -> None:
         scorer = self._processor.engine.scorer

@@ -36,7 +36,8 @@ def test_the_count_agrees_with_the_engine():
     result = scripted_engine().process(events, {})
     paged_ms = [to_ms(alert.time) for alert in result.alerts if alert.kind != "cleared"]
     times_ms = [event.time_ms for event in events]
-    assert count_pages(WARD.policy, times_ms, result.risks, result.findings) == len(paged_ms) == 3
+    findings = [step.finding for step in result.steps]
+    assert count_pages(WARD.policy, times_ms, result.risks, findings) == len(paged_ms) == 3
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from alerts.care import CLOCK_LOOK_BACK_MS, treatment_clock
@@ -21,6 +22,7 @@ from stream.board.queries.views import (
     TreatmentClock,
 )
 
+_MEASUREMENT = attrgetter("time_ms", "variable", "value")
 _MAX_AMENDMENTS = 100
 _CHARTED_EACH_TIME = ("Antibiotic", "BloodCulture", "Culture", "Fluids")
 
@@ -55,7 +57,7 @@ def _care_events(readings: Sequence[Reading]) -> list[CareEvent]:
     """Each dose and culture, and each change in what goes on, however often that is charted."""
     events = []
     going_on: defaultdict[int, dict[str | None, float]] = defaultdict(dict)  # each by its drug
-    for reading in sorted((r for r in readings if r.variable in CARE_IDS), key=lambda r: r[:3]):
+    for reading in sorted((r for r in readings if r.variable in CARE_IDS), key=_MEASUREMENT):
         name, standing = VARIABLES[reading.variable].name, going_on[reading.variable]
         before = standing.copy()
         if reading.value:
@@ -97,9 +99,10 @@ def _amendments(removed: Sequence[Reading], current: Sequence[Reading]) -> list[
     by_result = {(r.variable, r.result): r for r in current if r.result}
     by_time = {(r.variable, r.time_ms): r for r in current}
     amendments = []
-    for was in sorted({r[:3]: r for r in removed}.values(), key=lambda r: r[:3])[-_MAX_AMENDMENTS:]:
+    distinct = {_MEASUREMENT(reading): reading for reading in removed}
+    for was in sorted(distinct.values(), key=_MEASUREMENT)[-_MAX_AMENDMENTS:]:
         now = by_result.get((was.variable, was.result)) or by_time.get((was.variable, was.time_ms))
-        if now is None or now[:3] != was[:3]:  # else it was corrected back to what it was
+        if now is None or _MEASUREMENT(now) != _MEASUREMENT(was):  # else it was corrected back
             name = VARIABLES[was.variable].name
             amendments.append(Amendment(name, _measured(was), _measured(now) if now else None))
     return amendments
