@@ -90,7 +90,7 @@ class Cohort:
         positions, offsets = spans(self.offsets, rows)
         entry_of = self.entry_of[positions]
         variables = self.entries["variable"].to_numpy()[entry_of].tobytes()
-        values = self.entries["value"].to_numpy()[entry_of].tolist()
+        values = self._values[entry_of].tolist()
         chosen = self.events[rows]
         ids = self._encounter_ids[chosen["stay"].to_numpy()].tolist()
         columns = (chosen[n].to_list() for n in ("time_ms", "ward", "setting", "available_ms"))
@@ -181,6 +181,11 @@ class Cohort:
         return (
             self.entries["comparator"].is_not_null() | self.entries["text"].is_not_null()
         ).to_numpy()
+
+    @cached_property
+    def _values(self) -> NDArray[np.object_]:
+        """As Python's own numbers, which all events then share."""
+        return self.entries["value"].to_numpy().astype(object)
 
     @cached_property
     def _encounter_ids(self) -> NDArray[np.object_]:

@@ -12,7 +12,7 @@ from chart.events import InputEvent
 from cohort.cohort import Cohort, spans
 from cohort.history import events_of
 
-BATCH_EVENTS = 8192
+BATCH_EVENTS = 16_384
 
 
 class Batch(NamedTuple):

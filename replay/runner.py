@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from replay.processes import Pool
 
 # The scorer shares a pass between encounters, but needs another for each successive hour.
-STAYS_AT_ONCE = 512
+STAYS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,9 @@ def _rules_in_force(cohort: Cohort, engine: Engine) -> tuple[list[Rules], NDArra
     return list(numbers), found["rule"].to_numpy()
 
 
+@not_collecting()
 def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
-    """Replay a few hundred stays, all open at once."""
+    """Replay up to about a thousand stays, all open at once."""
     risk = np.full(len(cohort.events), np.nan, np.float32)
     alerting, isolated = np.zeros((2, len(cohort.events)), bool)
     arrival_ms = cohort.events["available_ms"].to_numpy()
@@ -121,32 +122,31 @@ def replay_together(cohort: Cohort, engine: Engine) -> Replayed:
     findings: dict[int, Finding] = {}
     shares: Counter[tuple[str, str]] = Counter()
     encounters: dict[str, Encounter] = {}
-    with not_collecting():
-        if cohort.history is None:
-            engine.process(cohort.admissions(), encounters)
-        for events, rows, is_own in batches(cohort):
-            result = engine.process(events, encounters)
-            steps = result.steps
-            if result.merges:  # a merge has a step in each encounter
-                is_sent = np.array([type(step.event) is not MergeEvent for step in steps])
-                sent = np.cumsum(is_sent) - is_sent
-                rows, is_own = rows[sent], is_own[sent]
-            risk[rows[is_own]] = np.array(result.risks, np.float32)[is_own]
-            isolated[rows[is_own]] = np.array([step.isolated for step in steps])[is_own]
-            alerting[rows[np.array(result.alerting) & is_own]] = True
-            findings |= {int(rows[n]): step.finding for n, step in enumerate(steps) if step.finding}
-            for position, alert in zip(result.deciding, result.alerts, strict=True):
-                row = int(rows[position])
-                received_ms = steps[position].event.received_ms
-                alert.emitted_at = to_datetime(received_ms or int(arrival_ms[row]))
-                alerts.append(alert)
-                deciding.append(row)
-                if alert.kind != "cleared" and not alert.held:
-                    alerting[row] = True
-                    if alert.kind == "raised" and alert.source == "model":
-                        shares.update({(c.variable, c.basis): c.share for c in alert.contributors})
-        for encounter in encounters.values():
-            engine.release(encounter)
+    if cohort.history is None:
+        engine.process(cohort.admissions(), encounters)
+    for events, rows, is_own in batches(cohort):
+        result = engine.process(events, encounters)
+        steps = result.steps
+        if result.merges:  # a merge has a step in each encounter
+            is_sent = np.array([type(step.event) is not MergeEvent for step in steps])
+            sent = np.cumsum(is_sent) - is_sent
+            rows, is_own = rows[sent], is_own[sent]
+        risk[rows[is_own]] = np.array(result.risks, np.float32)[is_own]
+        isolated[rows[is_own]] = np.array([step.isolated for step in steps])[is_own]
+        alerting[rows[np.array(result.alerting) & is_own]] = True
+        findings |= {int(rows[n]): step.finding for n, step in enumerate(steps) if step.finding}
+        for position, alert in zip(result.deciding, result.alerts, strict=True):
+            row = int(rows[position])
+            received_ms = steps[position].event.received_ms
+            alert.emitted_at = to_datetime(received_ms or int(arrival_ms[row]))
+            alerts.append(alert)
+            deciding.append(row)
+            if alert.kind != "cleared" and not alert.held:
+                alerting[row] = True
+                if alert.kind == "raised" and alert.source == "model":
+                    shares.update({(c.variable, c.basis): c.share for c in alert.contributors})
+    for encounter in encounters.values():
+        engine.release(encounter)
     table = alert_table(alerts).with_columns(event=pl.Series(deciding, dtype=pl.Int64))
     return Replayed(risk, alerting, isolated, *_sent_and_held(table), shares, findings)
 
