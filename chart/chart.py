@@ -21,6 +21,8 @@ from chart.variables import VARIABLES
 
 CLOCK_SKEW_MS = MINUTE_MS  # a reading stamped further ahead is charted when it was received
 _CONDENSED_EVERY = 512  # readings
+# An hour that was let go of and comes back lengthens every rerun, so it counts as so many.
+_OLD_HOUR_READINGS = 32
 
 _Key = tuple[Any, ...]
 _Amendment = tuple[Status, Reading, int | None]
@@ -81,6 +83,8 @@ class Chart:
         if self._room <= 0:
             self._condense()
         self._room -= len(event.variables)
+        if time_ms < self.horizon_ms:
+            self._room -= _OLD_HOUR_READINGS
         early_ms = None
         if received_ms is not None and time_ms - received_ms > CLOCK_SKEW_MS:
             time_ms = self._charted_early.setdefault(time_ms, received_ms)

@@ -2,6 +2,8 @@ import math
 from itertools import permutations
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chart.chart import Chart
 from chart.clock import HOUR_MS, MINUTE_MS
@@ -119,6 +121,23 @@ def test_an_earlier_revision_can_be_read_back():
     chart.apply(pulse(30, 75))
     assert [r.value for r in chart.timeline.as_of(revision, 0).readings()] == [70, 180]
     assert [r.value for r in chart.timeline.as_of(revision, START_MS + 1).readings()] == [180]
+
+
+_MINUTES = st.sampled_from([0, 3, 5, 9, 60, 61, 200])
+_STATUSES = st.sampled_from(["final", "final", "corrected", "retracted"])
+
+
+@given(st.lists(st.tuples(_MINUTES, st.integers(70, 73), _STATUSES), max_size=12), _MINUTES)
+def test_every_revision_reads_back_as_it_stood(entered, until):
+    chart, stood, until_ms = Chart(), {}, START_MS + until * 60_000
+    for minute, value, status in entered:
+        chart.apply(pulse(minute, value, status=status))
+        timeline = chart.timeline
+        stood[timeline.revision] = [*timeline.readings()], timeline.latest_values().tobytes()
+    for revision, (readings, latest_values) in stood.items():
+        past, earlier = (chart.timeline.as_of(revision, 0, end) for end in (None, until_ms))
+        assert ([*past.readings()], past.latest_values().tobytes()) == (readings, latest_values)
+        assert [*earlier.readings()] == [r for r in readings if r.time_ms <= until_ms]
 
 
 @pytest.mark.parametrize("result", ["r", None])

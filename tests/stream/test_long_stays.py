@@ -129,6 +129,14 @@ def test_only_the_newest_of_each_variable_outlives_the_kept_hours():
     assert timeline.latest(BY_NAME["Creatinine"].id).time_ms == START_MS
 
 
+def test_results_for_hours_long_past_do_not_lengthen_the_chart():
+    chart, lengths = run_engine(month())[2]["A"].chart, []
+    for hour in range(1, 400):
+        chart.apply(measured("A", START_MS + hour * HOUR_MS, {"HR": 70}))
+        lengths.append(len(dict(chart.timeline.hours())))
+    assert max(lengths[20:]) < KEPT_HOURS + 20
+
+
 def test_another_model_rebuilds_its_state_from_the_summaries():
     *earlier, last = month()
     store, other = MemoryStore(), open_engine(device="cpu")
