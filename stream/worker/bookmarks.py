@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import cramjam
 import numpy as np
-from aiokafka import ConsumerRecord
+from aiokafka import ConsumerRecord, TopicPartition
 from numpy.typing import NDArray
 
 from stream.runtime.reader import name_of
@@ -73,7 +73,7 @@ def _by_partition(records: Iterable[ConsumerRecord]) -> dict[str, list[int]]:
     offsets: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
     for record in records:
         offsets[record.topic, record.partition].append(record.offset)
-    return {f"{topic}:{number}": found for (topic, number), found in offsets.items()}
+    return {name_of(TopicPartition(*place)): found for place, found in offsets.items()}
 
 
 def _encode(overtaken: NDArray[np.int64], end: int) -> str:
