@@ -128,7 +128,7 @@ class _NotPlainError(Exception):
 def _event(message: ObservationMessage, laboratory: bool, checked: bool = False) -> Measurements:
     """The worker's hot path. Most messages need nothing else."""
     ids: list[int] = []
-    values, details = [], None
+    values, details, known = [], None, _PLAIN_READINGS[laboratory]
     for seen in message.observations:
         if seen.id or seen.comparator or seen.text or seen.status != "final":
             details = details or [PLAIN] * len(message.observations)
@@ -145,7 +145,11 @@ def _event(message: ObservationMessage, laboratory: bool, checked: bool = False)
                 ids.append(BY_NAME[seen.code].id if seen.code else ANY_VARIABLE)
                 values.append(math.nan)
                 continue
-        variable, value = _plain_reading(seen.code, seen.value, seen.unit, laboratory)
+        try:
+            variable, converted = known.by_code[seen.code][seen.unit]
+            value = converted[seen.value]
+        except KeyError:
+            variable, value = known.convert(seen)
         ids.append(variable)
         values.append(value)
     variables = bytes(ids)
@@ -164,14 +168,30 @@ def _event(message: ObservationMessage, laboratory: bool, checked: bool = False)
     )
 
 
-@lru_cache(maxsize=1 << 16)  # a feed repeats a few thousand distinct readings
-def _plain_reading(
-    code: str | None, value: float | str | None, unit: str | None, laboratory: bool
-) -> tuple[int, float]:
-    if not isinstance(value, float):
-        raise _NotPlainError
-    variable, unit, factor = _conversion(code, unit, laboratory)
-    return variable.id, variable.convert(value * factor, unit)
+class _PlainReadings:
+    """A feed repeats a few thousand readings. These are found in half the time of an lru_cache."""
+
+    _MAX_KEPT = 1 << 16
+
+    def __init__(self, laboratory: bool) -> None:
+        self._laboratory, self._kept = laboratory, 0
+        # Then by unit: the variable's id, and each value as sent and as converted.
+        self.by_code: dict[str | None, dict[str | None, tuple[int, dict[object, float]]]] = {}
+
+    def convert(self, seen: Observation) -> tuple[int, float]:
+        if not isinstance(seen.value, float):
+            raise _NotPlainError
+        variable, unit, factor = _conversion(seen.code, seen.unit, self._laboratory)
+        value = variable.convert(seen.value * factor, unit)
+        if self._kept >= self._MAX_KEPT:
+            self.by_code, self._kept = {}, 0
+        by_unit = self.by_code.setdefault(seen.code, {})
+        by_unit.setdefault(seen.unit, (variable.id, {}))[1][seen.value] = value
+        self._kept += 1
+        return variable.id, value
+
+
+_PLAIN_READINGS = {laboratory: _PlainReadings(laboratory) for laboratory in (False, True)}
 
 
 @lru_cache(maxsize=4096)
