@@ -1,6 +1,7 @@
 """Doses, cultures and code status, from HL7 and from FHIR."""
 
 import csv
+from operator import attrgetter
 
 import pytest
 
@@ -32,6 +33,7 @@ from tests.support.patients import run_engine
 CEFTRIAXONE, NORADRENALINE = "2193^ceftriaxone^RXNORM", "77^Noradrenaline 4 mg in 50 mL^L"
 BLOOD_CULTURE, COMFORT = "LAB462^CULTURE, BLOOD^L", "COD3^Comfort Measures Only^L"
 DOSE, TAKEN = "1000 Antibiotic=1", "1000 BloodCulture=1"
+IN_ORDER = attrgetter("time_ms", "variable", "value")
 COMFORT_ENDED = "1000 ComfortCare=1 1400 ComfortCare=0"
 
 
@@ -40,7 +42,7 @@ def care_in(encounters):
         f"{to_datetime(reading.time_ms):%H%M} {VARIABLES[reading.variable].name}={reading.value:g}"
         for stay in encounters.values()
         if stay.state.status != "merged"
-        for reading in sorted(stay.chart.timeline.readings(), key=lambda r: r[:3])
+        for reading in sorted(stay.chart.timeline.readings(), key=IN_ORDER)
         if VARIABLES[reading.variable].care
     )
 

@@ -32,6 +32,20 @@ def test_a_message_becomes_converted_readings():
     assert event.time_ms == 1_798_884_300_000
 
 
+@pytest.mark.parametrize("kept", [1, 1000])
+def test_a_number_seen_before_is_still_read_by_its_code_and_unit(kept, monkeypatch):
+    monkeypatch.setattr("chart.messages._PlainReadings._MAX_KEPT", kept)
+    readings = [("HR", None), ("Glucose", "mg/dL"), ("Glucose", "mmol/L"), ("Temp", "Cel")]
+    for _ in range(2):
+        sent = [payload(observations=[{"code": c, "value": 40, "unit": u}]) for c, u in readings]
+        assert [named(decode_measurements(each)[0]) for each in sent] == [
+            {"HR": 40},
+            {"Glucose": 40},
+            {"Glucose": pytest.approx(721, abs=1)},
+            {"Temp": 40},
+        ]
+
+
 def test_null_stands_for_an_optional_field_that_is_left_out():
     nulls = dict.fromkeys(["unit", "id", "status", "comparator"])
     event, problems = decode_measurements(payload(observations=[PULSE | nulls], ward=None))
