@@ -128,7 +128,8 @@ def test_the_reasons_are_the_readings_with_the_highest_contribution_rates(scorer
     )
     (reasons,) = scorer.explain([Subject(timeline, "ward", None)])
     assert sum(reason.share for reason in reasons) == pytest.approx(1, abs=0.06)
-    for (_, variable, value, *_), share, *_ in reasons:
+    for reason in reasons:
+        variable, value, share = reason.reading.variable, reason.reading.value, reason.share
         own = rates[:, 0, variable]
         assert share == pytest.approx(own.clamp(min=0).sum().item(), abs=1e-3)
         assert value == pytest.approx(charts.values[int(own.argmax()), variable])
