@@ -17,6 +17,7 @@ from stream.worker.bookmarks import Bookmarks
 
 # Each of these is about a tenth of a second's work at the worst.
 TURN_RECORDS = 256  # of one encounter
+_MERGES_TURN_RECORDS = 64
 _SHARED_TURN_RECORDS = 4096
 _TURN_ENCOUNTERS = 128
 _QUICK_MERGES = 32
@@ -73,7 +74,8 @@ class Turns:
     def of_the_slow(self) -> list[ConsumerRecord]:
         records: list[ConsumerRecord] = []
         for key in list(islice(self._waiting, _TURN_ENCOUNTERS)):
-            records += self._take(key, BATCH_RECORDS if self.is_full else TURN_RECORDS)
+            count = _MERGES_TURN_RECORDS if key is _MERGES else TURN_RECORDS
+            records += self._take(key, BATCH_RECORDS if self.is_full else count)
             if len(records) >= _SHARED_TURN_RECORDS:
                 break
         self._is_their_turn = False

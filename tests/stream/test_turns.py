@@ -50,7 +50,7 @@ def test_a_merge_overtakes_nothing_of_either_side(merge):
     turns = Turns(Bookmarks({}), (), "encounters")
     *records, last = records_of(["slow"] * 300 + [merge, "other", "slow", "new"])
     assert turns.of_the_quick([*records, last]) == [last]
-    assert turns.of_the_slow() + turns.of_the_slow() == records
+    assert [record for turn in iter(turns.of_the_slow, []) for record in turn] == records
 
 
 def test_others_go_ahead_of_a_flood_of_merges_but_not_of_a_few():
