@@ -1,4 +1,5 @@
 import random
+from itertools import permutations
 
 import pytest
 import torch
@@ -7,27 +8,31 @@ from chart.clock import HOUR_MS
 from chart.timeline import Timeline
 from model import stepping
 from model.folder import load_model
+from model.interface import Subject
 from model.scorer import StreamingScorer
 
 LACTATE = 22
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def new_scorer(device="cpu"):
     return StreamingScorer(load_model(), torch.device(device))
 
 
-def score(scorer, timeline, hour, variable=0, value=90):
+def score(scorer, timeline, hour, variable=0, value=90, setting="icu"):
     timeline.insert(round(hour * HOUR_MS), variable, value)
-    scorer.queue(timeline, round(hour * HOUR_MS), "icu", 70)
+    scorer.queue(timeline, round(hour * HOUR_MS), setting, 70)
 
 
-def random_risks(scorer, stays=20, hours=60):
+def random_risks(scorer, setting="icu", stays=20, hours=60):
     noise, timelines = random.Random(0), [Timeline() for _ in range(stays)]
     for hour in range(hours):
         for timeline in timelines:
-            score(scorer, timeline, hour, value=noise.randint(60, 150))
+            score(scorer, timeline, hour, value=noise.randint(60, 150), setting=setting)
             if noise.random() < 0.2:
-                score(scorer, timeline, noise.uniform(0, hour), LACTATE, noise.randint(1, 9))
+                score(
+                    scorer, timeline, noise.uniform(0, hour), LACTATE, noise.randint(1, 9), setting
+                )
     return scorer.run(), timelines
 
 
@@ -69,10 +74,29 @@ def test_forgetting_timelines_frees_their_states():
     assert scorer.cached_bytes() < held / 50
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_cuda_gives_the_risks_and_reasons_of_the_cpu():
-    cpu, cuda = new_scorer(), new_scorer("cuda")
-    risks, timelines = random_risks(cpu)
-    assert random_risks(cuda)[0] == pytest.approx(risks, rel=1e-3)
-    for ours, theirs in zip(cpu.explain(timelines), cuda.explain(timelines), strict=True):
+# The CPU is among them so that these tests are kept working where there is no GPU.
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+
+
+@on_each_device
+@pytest.mark.parametrize("setting", ["icu", "emergency"])
+@pytest.mark.parametrize(("stays", "hours"), [(20, 60), (600, 3)])
+def test_a_device_gives_the_risks_and_reasons_of_the_cpu(device, setting, stays, hours):
+    cpu, other = new_scorer(), new_scorer(device)
+    risks, timelines = random_risks(cpu, setting, stays, hours)
+    assert random_risks(other, setting, stays, hours)[0] == pytest.approx(risks, rel=1e-4)
+    subjects = [Subject(timeline, setting, 70) for timeline in timelines]
+    reasons = cpu.explain(subjects)
+    assert any(reasons)
+    for ours, theirs in zip(reasons, other.explain(subjects), strict=True):
         assert [c.share for c in theirs] == pytest.approx([c.share for c in ours], abs=0.01)
+
+
+@on_each_device
+def test_a_state_saved_on_one_device_goes_on_on_another(device):
+    for first, second in permutations([new_scorer(), new_scorer(device)]):
+        _, (timeline,) = random_risks(first, stays=1)
+        second.restore(timeline, first.save(timeline))
+        for scorer in (first, second):
+            score(scorer, timeline, 61, value=140)
+        assert second.run() == pytest.approx(first.run(), rel=1e-4)
