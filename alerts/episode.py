@@ -171,8 +171,9 @@ class Episode(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     def note_caught_up(self) -> None:
         """A page on old readings, of a patient who has got better since, must hide nothing."""
-        self.paged_late = False
-        self.rearmed |= self.low_since_ms is not None or not self.open
+        if self.paged_late:
+            self.paged_late = False
+            self.rearmed |= self.low_since_ms is not None or not self.open
 
     def has_stayed_low(self, evidence: Evidence, policy: Policy) -> bool:
         """Count toward recovery. Anything can stop the count; only vital signs advance it."""

@@ -169,7 +169,7 @@ def _event(message: ObservationMessage, laboratory: bool, checked: bool = False)
 
 
 class _PlainReadings:
-    """A feed repeats a few thousand readings. These are found in half the time of an lru_cache."""
+    """A feed repeats a few thousand readings. An lru_cache's bookkeeping would cost more."""
 
     _MAX_KEPT = 1 << 16
 

@@ -166,7 +166,7 @@ class Timeline:
                 added |= self.insert(time_ms, *reading)
             return added
         # The usual case, in bulk: the newest readings.
-        start, latest = len(times), self._latest_values or self.latest_values()
+        start, latest = len(times), self.latest_values()
         self._changes.append((self.revision, start, count))
         self.newest_ms = time_ms
         times.frombytes(_pack_time(time_ms) * count)

@@ -67,7 +67,10 @@ def _finding(
     newest, (low, high), (by_value, by_trend, by_order) = reading(hour), variable.normal, effects
     side = (newest.value > high) - (newest.value < low)
     is_vital_sign = variable.name in VITAL_SIGNS
-    recent = earlier[bisect_left(earlier, (hour - _LOOK_BACK_HOURS,)) if is_vital_sign else -1 :]
+    if is_vital_sign:
+        recent = earlier[bisect_left(earlier, (hour - _LOOK_BACK_HOURS,)) :]
+    else:  # a test is compared with the one before it, however old
+        recent = earlier[-1:]
     if side:
         start = (min if side > 0 else max)(reversed(recent), key=_VALUE) if recent else None
         notable = _NOTABLE_CHANGE * (high - low or 0.3 * high)

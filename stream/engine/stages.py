@@ -158,7 +158,7 @@ def dismiss(moment: Moment) -> None:
 def rearm(moment: Moment) -> None:
     episode, evidence = moment.state.episode, moment.evidence
     episode.note_gap(evidence, moment.seen_ms, moment.policy)
-    if episode.paged_late and evidence.is_met and moment.received_ms - evidence.time_ms <= OLD_MS:
+    if evidence.is_met and moment.received_ms - evidence.time_ms <= OLD_MS:
         episode.note_caught_up()
 
 
