@@ -1,6 +1,7 @@
 """The commands that the README gives, as a user runs them."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -52,6 +53,9 @@ def test_400_real_stays_through_a_worker_give_exactly_replays_alerts(cluster, te
             assert ours[field] == theirs[field]
         # The feed sends past days all at once, so a live page also says how old its readings are.
         assert ours["summary"].startswith(theirs["summary"].partition(":")[0].removesuffix("."))
+        # That may crowd out its last reasons, and changes nothing else.
+        undated = re.sub(r", as of \d+ \w+ ago", "", ours["summary"])
+        assert theirs["summary"].startswith(undated.removesuffix("."))
         assert ours["risk"] == pytest.approx(theirs["risk"], rel=1e-4)
         assert [c["text"] for c in ours["contributors"]] == [
             c["text"] for c in theirs["contributors"]
